@@ -1,0 +1,63 @@
+"""Interpretable entity embeddings: vectors of named types, and a linker on top of them."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# These must be set before the libraries load.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+if TYPE_CHECKING:
+    from typevec.encoder import Encoder
+    from typevec.errors import TypevecError
+    from typevec.export.exporter import export_model
+    from typevec.index.index import Index
+    from typevec.linking.linker import Linker
+    from typevec.linking.links import Link
+    from typevec.masks import Mask
+    from typevec.records import Candidate, Entity, Mention
+    from typevec.rules import Rules
+    from typevec.vectors import TypeVectors
+
+__version__ = "0.1.0"
+__all__ = [
+    "Candidate",
+    "Encoder",
+    "Entity",
+    "Index",
+    "Link",
+    "Linker",
+    "Mask",
+    "Mention",
+    "Rules",
+    "TypeVectors",
+    "TypevecError",
+    "export_model",
+]
+
+# Loaded on first use, so that a command pays only for the libraries that it needs.
+_HOMES = {
+    "Candidate": "records",
+    "Encoder": "encoder",
+    "Entity": "records",
+    "Index": "index.index",
+    "Link": "linking.links",
+    "Linker": "linking.linker",
+    "Mask": "masks",
+    "Mention": "records",
+    "Rules": "rules",
+    "TypeVectors": "vectors",
+    "TypevecError": "errors",
+    "export_model": "export.exporter",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'typevec' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"typevec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

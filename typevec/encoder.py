@@ -1,0 +1,336 @@
+"""The encoder: mentions and entities in, type vectors out."""
+
+import copy
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from typevec.errors import InputError, ModelError
+from typevec.export.cache import Graphs
+from typevec.export.sources import load_model
+from typevec.masks import Mask
+from typevec.model import BUILT_IN, Model
+from typevec.records import Entity, Item, Mention
+from typevec.rules import Rules
+from typevec.runtime.devices import Device, choose_device
+from typevec.runtime.engine import HIDDEN, LOGITS, Arrays, Engine, Pending, Request, top_types
+from typevec.storage import StrPath
+from typevec.vectors import Origin, TypeVectors, sigmoid
+
+if TYPE_CHECKING:
+    from typevec.index.index import Index
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TOP_K = 128
+_CHUNK_CHARACTERS = 8_000_000
+_CHUNK_VALUES = 8_000_000
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Runner:
+    """One model on one device. `source` is what loads it again: None for the built-in model."""
+
+    source: str | None
+    graphs: Graphs
+    device: Device
+    precision: str
+    threads: int | None
+
+    @classmethod
+    def load(
+        cls, source: StrPath | None, device: Device, precision: str, threads: int | None
+    ) -> "Runner":
+        graphs = Graphs(load_model(source))
+        if source is not None and Path(source).expanduser().exists():
+            source = Path(source).expanduser().resolve()
+        name = None if source is None else str(source)
+        return cls(name, graphs, device, graphs.choose_precision(device, precision), threads)
+
+    def engine(self, mask: Mask | None) -> Engine:
+        return self.graphs.engine(self.device, self.precision, mask, self.threads)
+
+
+class Encoder:
+    """Turns mentions and entities into type vectors. Threads may share one."""
+
+    def __init__(
+        self,
+        mentions: Runner,
+        entities: Runner | None = None,
+        *,
+        mask: Mask | None = None,
+        rules: Rules | None = None,
+        top_k: int = DEFAULT_TOP_K,
+    ) -> None:
+        self.mentions = mentions
+        self.entities = entities or mentions
+        if self.entities.graphs.model.types != self.types:
+            raise ModelError("the model and the entity model have different types")
+        self.mask = mask
+        self.rules = self._checked(rules)
+        self.top_k = _checked_top_k(top_k)
+        self._runners = [mentions, entities] if entities else [mentions]
+        self._engines = [runner.engine(mask) for runner in self._runners]
+
+    @classmethod
+    def load(
+        cls,
+        model: StrPath | None = None,
+        *,
+        entity_model: StrPath | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        mask: Mask | StrPath | None = None,
+        rules: Rules | StrPath | None = None,
+        top_k: int = DEFAULT_TOP_K,
+        threads: int | None = None,
+    ) -> "Encoder":
+        """Load a model folder or a hub name; by default, the built-in model.
+
+        Entities are read by `entity_model`, if there is one. `auto` is CUDA in fp16 where it can
+        be used, else the CPU in int8, and fp32 for a model that fails the parity check.
+        """
+        if precision not in ("auto", "fp32", "fp16", "int8"):
+            raise InputError(f"unknown precision {precision!r}; use auto, fp32, fp16 or int8")
+        if threads is not None and threads < 1:
+            raise InputError(f"threads is {threads}; it must be at least 1")
+        if device == "auto":
+            device = {"int8": "cpu", "fp16": "cuda"}.get(precision, device)
+        place = choose_device(device)
+        mentions = Runner.load(model, place, precision, threads)
+        entities = Runner.load(entity_model, place, precision, threads) if entity_model else None
+        mask = mask if isinstance(mask, Mask | None) else Mask.load(mask)
+        rules = rules if isinstance(rules, Rules | None) else Rules.load(rules)
+        return cls(mentions, entities, mask=mask, rules=rules, top_k=top_k)
+
+    @classmethod
+    def for_index(
+        cls,
+        index: "Index",
+        model: StrPath | None = None,
+        *,
+        entity_model: StrPath | None = None,
+        **options: Any,
+    ) -> "Encoder":
+        """Load an index's models and mask. Name a model only if it has moved since."""
+        own = index.header
+        if entity_model is None and own.origin.entity_model != own.origin.model:
+            entity_model = own.entity_model or BUILT_IN
+        encoder = cls.load(model or own.model, entity_model=entity_model, **options)
+        return index.fit_encoder(encoder)
+
+    @property
+    def model(self) -> Model:
+        return self.mentions.graphs.model
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """The type names. A type's id is its position."""
+        return self.model.types
+
+    @property
+    def device(self) -> str:
+        return str(self.mentions.device)
+
+    @property
+    def precision(self) -> str:
+        return " and ".join(dict.fromkeys([self.mentions.precision, self.entities.precision]))
+
+    @property
+    def where(self) -> str:
+        return f"{self.device} in {self.precision}"
+
+    @property
+    def origin(self) -> Origin:
+        entity_model = self.entities.graphs.model
+        return Origin(self.model.fingerprint, entity_model.fingerprint, self.mask and self.mask.key)
+
+    def width(self, top_k: int | None = None) -> int:
+        """How many types a vector holds, before rules."""
+        asked = self.top_k if top_k is None else _checked_top_k(top_k)
+        return min(asked, len(self.mask.weights if self.mask else self.types))
+
+    def rows_at_once(self, top_k: int | None = None) -> int:
+        """How many items make a chunk: enough to keep the device busy, in bounded memory."""
+        return min(self._engines[0].chunk_size, max(1, _CHUNK_VALUES // self.width(top_k)))
+
+    def with_mask(self, mask: Mask | None, top_k: int | None = None) -> "Encoder":
+        """The same models, with their heads cut to a mask's types."""
+        other = copy.copy(self)
+        other.mask, other.top_k = mask, top_k or self.top_k
+        if (mask and mask.key) != self.origin.mask:
+            other._engines = [runner.engine(mask) for runner in self._runners]
+        return other
+
+    def with_rules(self, rules: Rules | None) -> "Encoder":
+        """The same models, with other rules."""
+        other = copy.copy(self)
+        other.rules = self._checked(rules)
+        return other
+
+    def can_read(self, names: Sequence[str]) -> np.ndarray:
+        """Whether the tokeniser knows most of each name. Those that it does not all look alike."""
+        return self.mentions.graphs.sequencer.tokenizer.can_read(names)
+
+    def embed(
+        self, items: Iterable[Item], *, top_k: int | None = None, min_probability: float = 0
+    ) -> TypeVectors:
+        """One row an item, in order, holding its `top_k` most probable types."""
+        chunks = list(self.stream(items, top_k=top_k, min_probability=min_probability))
+        if chunks:
+            return TypeVectors.concatenate(chunks)
+        shape = (0, self.width(top_k))
+        return TypeVectors(
+            np.zeros(shape, np.int32), np.zeros(shape, "f4"), self.types, self.origin
+        )
+
+    def stream(
+        self, items: Iterable[Item], *, top_k: int | None = None, min_probability: float = 0
+    ) -> Iterator[TypeVectors]:
+        """`embed`, a chunk at a time, reading one chunk ahead. The input may be endless."""
+        chunks = ((None, chunk) for chunk in chunked(items, self.rows_at_once(top_k)))
+        for _, vectors in self.pipeline(chunks, top_k=top_k, min_probability=min_probability):
+            yield vectors
+
+    def pipeline(
+        self,
+        chunks: Iterable[tuple[T, Sequence[Item]]],
+        *,
+        top_k: int | None = None,
+        min_probability: float = 0,
+    ) -> Iterator[tuple[T, TypeVectors]]:
+        """`stream`, for chunks of the caller's own, each with a value that comes back beside it."""
+        if not 0 <= min_probability <= 1:
+            raise InputError(f"min_probability is {min_probability}; it must lie in [0, 1]")
+        tagged = (((tag, items), items) for tag, items in chunks)
+        for (tag, items), outputs in self._overlap(tagged, top_types(self.width(top_k))):
+            if not outputs:
+                yield tag, self.embed([], top_k=top_k)
+                continue
+            vectors = TypeVectors(outputs[0], outputs[1], self.types, self.origin)
+            if self.rules:
+                vectors = self.rules.apply(vectors, items)
+            if min_probability:
+                vectors.probabilities[vectors.probabilities < min_probability] = 0
+            yield tag, vectors
+
+    def stream_dense(self, items: Iterable[Item]) -> Iterator[np.ndarray]:
+        """Every type's probability, float32 [rows, types] a chunk. A masked type has 0."""
+        size = min(self.rows_at_once(), max(1, _CHUNK_VALUES // len(self.types)))
+        kept = np.flatnonzero(self.mask.over(self.types)) if self.mask else slice(None)
+        for chunk, (logits,) in self._overlap(((c, c) for c in chunked(items, size)), LOGITS):
+            dense = np.zeros((len(logits), len(self.types)), np.float32)
+            dense[:, kept] = sigmoid(logits)
+            for row, change in (
+                self.rules.changes(chunk, self.types) if self.rules else {}
+            ).items():
+                dense[row, list(change)] = list(change.values())
+            yield dense
+
+    def hidden(self, items: Iterable[Item]) -> np.ndarray:
+        """The pooled vectors that the type head reads: float32 [rows, width]."""
+        chunks = ((None, chunk) for chunk in chunked(items, self.rows_at_once()))
+        parts = [hidden for _, (hidden,) in self._overlap(chunks, HIDDEN)]
+        return np.concatenate(parts) if parts else self.model.weight("head.weight")[:0]
+
+    def _checked(self, rules: Rules | None) -> Rules | None:
+        if rules:
+            rules.settings(self.types)
+        return rules
+
+    def _overlap(
+        self, chunks: Iterable[tuple[T, Sequence[Item]]], request: Request
+    ) -> Iterator[tuple[T, Arrays]]:
+        """While the caller uses one chunk, and the next but one is tokenised, the next one runs."""
+        running: deque[tuple[T, list[tuple[list[int], Pending]]]] = deque()
+        try:
+            for tag, items in chunks:
+                running.append((tag, self._submit(items, request)))
+                if len(running) > 1:
+                    yield running[0][0], _collect(running[0][1])
+                    running.popleft()
+            if running:
+                yield running[0][0], _collect(running[0][1])
+        finally:
+            for _, parts in running:
+                for _, pending in parts:
+                    pending.cancel()
+
+    def _submit(self, items: Sequence[Item], request: Request) -> list[tuple[list[int], Pending]]:
+        rows: list[list[int]] = [[] for _ in self._engines]
+        for row, item in enumerate(items):
+            rows[-1 if isinstance(item, Entity) else 0].append(row)
+        return [
+            (own, engine.submit([items[row] for row in own], request))
+            for own, engine in zip(rows, self._engines, strict=True)
+            if own
+        ]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The arguments of `Encoder.load`, as a value that can travel to a worker."""
+
+    model: str | None = None
+    entity_model: str | None = None
+    device: str = "auto"
+    precision: str = "auto"
+    threads: int | None = None
+    mask: Mask | None = None
+    rules: Rules | None = None
+    top_k: int = DEFAULT_TOP_K
+
+    def load(self, index: "Index | None" = None, *, quiet: bool = False) -> Encoder:
+        """With an index, its models are the default."""
+        options = vars(self)
+        encoder = Encoder.load(**options) if index is None else Encoder.for_index(index, **options)
+        if not quiet:
+            log.info("Running on %s", encoder.where)
+        return encoder
+
+
+def _collect(parts: list[tuple[list[int], Pending]]) -> Arrays:
+    results = [pending.result() for _, pending in parts]
+    if len(results) < 2:
+        return results[0] if results else []
+    order = np.argsort([row for rows, _ in parts for row in rows])
+    return [np.concatenate(arrays)[order] for arrays in zip(*results, strict=True)]
+
+
+def _checked_top_k(top_k: int) -> int:
+    if top_k < 1:
+        raise InputError(f"top_k is {top_k}; it must be at least 1")
+    return top_k
+
+
+def chunked(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Cut a stream into chunks of bounded length and of bounded text."""
+    if isinstance(items, Mention | Entity | str):
+        raise InputError(f"expected a list of Mention or Entity, not one {type(items).__name__}")
+    chunk: list[Item] = []
+    characters = 0
+    previous = None
+    for item in items:
+        if not isinstance(item, Mention | Entity):
+            raise InputError(f"expected a Mention or an Entity, not {item!r:.60}")
+        text = item.text if isinstance(item, Mention) else item.description
+        if text is not previous:  # a document's mentions share their text
+            if characters > _CHUNK_CHARACTERS:
+                yield chunk
+                chunk, characters = [], 0
+            characters += len(text)
+            previous = text
+        chunk.append(item)
+        if len(chunk) >= size:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk

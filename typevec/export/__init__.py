@@ -1,0 +1,1 @@
+"""Checkpoint -> model folder -> ONNX graphs, each checked against fp32."""

@@ -1,0 +1,138 @@
+"""Writes an ONNX graph node by node, with the layers whose best form depends on the target."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from typevec.model import quantise
+
+OPSET = 24  # the first whose Attention takes each row's length
+MICROSOFT = "com.microsoft"
+_PAGE = 65_536  # ONNX Runtime maps weights that start on a page, on Windows too
+_INLINE_BYTES = 1024
+
+Value = str | np.ndarray | np.generic
+
+
+def ints(*values: int) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+class Builder:
+    """Values are names. Weights go straight to `data`, so no graph meets protobuf's 2 GB limit."""
+
+    def __init__(self, device: str, precision: str, data: BinaryIO) -> None:
+        self.cuda = device == "cuda"
+        self.int8 = precision == "int8"
+        self.dtype = np.dtype(np.float16 if precision == "fp16" else np.float32)
+        self.nodes: list[onnx.NodeProto] = []
+        self._data = data
+        self._constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self._quantised: dict[str, tuple[str, str, np.uint8]] = {}
+
+    def input(self, name: str, dtype: type, shape: Sequence[str | int]) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
+        return name
+
+    def output(self, name: str, value: str, dtype: Any, shape: Sequence[str | int]) -> None:
+        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        self._outputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
+
+    def constant(self, array: np.ndarray | np.generic, name: str | None = None) -> str:
+        array = np.asarray(array)
+        name = name or f"constant/{len(self._constants)}"
+        if array.nbytes <= _INLINE_BYTES:
+            tensor = numpy_helper.from_array(array, name)
+        else:
+            tensor = onnx.TensorProto(
+                name=name, data_type=_onnx_type(array.dtype), dims=array.shape
+            )
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            self._data.write(bytes(-self._data.tell() % (_PAGE if array.nbytes > _PAGE else 64)))
+            place = {
+                "location": Path(self._data.name).name,
+                "offset": self._data.tell(),
+                "length": array.nbytes,
+            }
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            self._data.write(array.tobytes())
+        self._constants.append(tensor)
+        return name
+
+    def real(self, array: np.ndarray) -> str:
+        """A constant in the graph's floating-point type."""
+        with np.errstate(over="ignore"):  # the parity check refuses what overflows
+            return self.constant(array.astype(self.dtype, copy=False))
+
+    def ops(self, kind: str, *inputs: Value, outputs: int, **attributes: Any) -> list[str]:
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        node = f"{kind}/{len(self.nodes)}"
+        results = [f"{node}/{i}" for i in range(outputs)]
+        self.nodes.append(helper.make_node(kind, names, results, node, **attributes))
+        return results
+
+    def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
+        return self.ops(kind, *inputs, outputs=1, **attributes)[0]
+
+    def cast(self, x: str, dtype: Any) -> str:
+        return self.op("Cast", x, to=_onnx_type(dtype))
+
+    def count_to(self, x: str, axis: int, dtype: type) -> str:
+        """0, 1, ... up to the size of one axis of `x`."""
+        size = self.cast(self.op("Gather", self.op("Shape", x), np.int64(axis)), dtype)
+        return self.op("Range", dtype(0), size, dtype(1))
+
+    def lookup(self, table: np.ndarray, ids: str) -> str:
+        if not self.int8:
+            return self.op("Gather", self.real(table), ids)
+        rounded, scale = quantise(table)
+        rows = self.cast(self.op("Gather", rounded, ids), np.float32)
+        return self.op("Mul", rows, self.op("Gather", scale[:, None], ids))
+
+    def product(self, x: str, weight: np.ndarray, *, after_gelu: bool = False) -> str:
+        """[rows, inputs] times the transpose of `weight` [outputs, inputs]."""
+        if not self.int8:
+            return self.op("MatMul", x, self.real(weight.T))
+        if x not in self._quantised:
+            self._quantised[x] = self._quantise_rows(x, after_gelu)
+        rows, row_scale, zero = self._quantised[x]
+        rounded, scale = quantise(weight)
+        # No bias here: with a scale a row, the kernel would scale the bias too.
+        return self.op(
+            "MatMulIntegerToFloat", rows, rounded.T, row_scale, scale, zero, domain=MICROSOFT
+        )
+
+    def linear(self, x: str, weight: np.ndarray, bias: np.ndarray) -> str:
+        return self.op("Add", self.product(x, weight), self.real(bias))
+
+    def _quantise_rows(self, x: str, after_gelu: bool) -> tuple[str, str, np.uint8]:
+        """A scale for each row, so that no token's rounding depends on its batch mates."""
+        # GELU stays above -0.17, so all but 16 levels go to its positive side, and Abs is spared.
+        zero, floor = (16, 0.17 / 16) if after_gelu else (128, 1e-12)
+        peak = self.op("ReduceMax", x if after_gelu else self.op("Abs", x), ints(1))
+        peak = self.op("Reshape", peak, ints(-1))  # this also tells shape inference the rank
+        scale = self.op("Max", self.op("Div", peak, np.float32(255 - zero)), np.float32(floor))
+        zeros = self.op("Expand", np.uint8(zero), self.op("Shape", scale))
+        rows = self.op("QuantizeLinear", x, scale, zeros, axis=0)
+        return rows, self.op("Unsqueeze", scale, ints(1)), np.uint8(zero)
+
+    def save(self, path: Path) -> None:
+        graph = helper.make_graph(
+            self.nodes, "typevec", self._inputs, self._outputs, self._constants
+        )
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(MICROSOFT, 1)]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=10, producer_name="typevec"
+        )
+        path.write_bytes(model.SerializeToString())
+
+
+def _onnx_type(dtype: Any) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -1,0 +1,96 @@
+"""A model's graphs: found in its folder or in the cache, else made; checked once on each machine."""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from typevec import storage
+from typevec.errors import ModelError
+from typevec.export.parity import Parity, measure
+from typevec.masks import Mask
+from typevec.model import Model
+from typevec.runtime.devices import CPU, Device
+from typevec.runtime.engine import Engine
+from typevec.runtime.sequences import Sequencer
+from typevec.runtime.tokens import TextTokenizer
+
+log = logging.getLogger(__name__)
+
+RECIPE = 1  # raise it with any change to the graphs, so that older ones are passed over
+FAST_PRECISION = {"cpu": "int8", "cuda": "fp16"}
+
+
+@dataclass(frozen=True)
+class Graphs:
+    model: Model
+
+    @cached_property
+    def sequencer(self) -> Sequencer:
+        with storage.reading(self.model.folder, "model"):
+            tokenizer = TextTokenizer((self.model.folder / "tokenizer.json").read_text("utf-8"))
+        return Sequencer(self.model.spec, tokenizer)
+
+    def name(self, kind: str, precision: str, mask: Mask | None = None) -> str:
+        """A graph's folder name, which is another for any other weights."""
+        cut = f"-{mask.key}" if mask else ""
+        return f"{kind}-{precision}-{self.model.fingerprint[:16]}-v{RECIPE}{cut}"
+
+    def path(self, kind: str, precision: str, mask: Mask | None = None) -> Path:
+        name = self.name(kind, precision, mask)
+        folder = self.model.folder / "onnx" / name
+        if not folder.is_dir():
+            folder = storage.cache_folder() / "graphs" / name
+        if not folder.is_dir():
+            log.info("Building the %s graph for %s; it is kept for later runs", precision, kind)
+            with storage.cached(folder) as scratch:
+                self.write(scratch, kind, precision, mask)
+        return folder / "model.onnx"
+
+    def write(self, folder: Path, kind: str, precision: str, mask: Mask | None = None) -> None:
+        from typevec.export.graph import write_graph  # onnx takes 0.4 s to import
+
+        kept = np.flatnonzero(mask.over(self.model.types)) if mask else None
+        folder.mkdir(parents=True)
+        write_graph(folder / "model.onnx", self.model, kind, precision, kept)
+
+    def parity(self, kind: str, device: Device) -> Parity:
+        """The check of the fast graph for `kind`, as run on `device`."""
+        precision = FAST_PRECISION[kind]
+        hardware = hashlib.sha256(device.hardware.encode()).hexdigest()[:16]
+        record = storage.cache_folder() / "checks" / f"{self.name(kind, precision)}-{hardware}.json"
+        if not record.is_file():
+            fast = Engine(self.sequencer, self.path(kind, precision), device)
+            parity = measure(fast, Engine(self.sequencer, self.path("cpu", "fp32"), CPU), precision)
+            with storage.cached(record) as scratch:
+                scratch.write_text(json.dumps(asdict(parity)))
+        with storage.reading(record, "cached file"):
+            return Parity(**json.loads(record.read_text()))
+
+    def choose_precision(self, device: Device, asked: str) -> str:
+        fast = FAST_PRECISION[device.kind]
+        if asked not in ("auto", "fp32", fast):
+            raise ModelError(f"{device} runs {fast} or fp32, not {asked}")
+        if asked == "fp32":
+            return asked
+        parity = self.parity(device.kind, device)
+        if parity.passed:
+            return fast
+        if asked == fast:
+            raise ModelError(f"this model fails the parity check ({parity}); use fp32")
+        log.warning("Running in fp32: this model fails the parity check (%s)", parity)
+        return "fp32"
+
+    def engine(
+        self, device: Device, precision: str, mask: Mask | None = None, threads: int | None = None
+    ) -> Engine:
+        # Rows that overflow are few, and a second graph may not fit on the GPU.
+        exact = cache(lambda: self.engine(CPU, "fp32", mask, threads))
+        graph = self.path(device.kind, precision, mask)
+        return Engine(
+            self.sequencer, graph, device, threads, None if precision == "fp32" else exact
+        )

@@ -1,0 +1,79 @@
+"""Masks: the types to keep, and how much each counts in a cosine."""
+
+import csv
+import difflib
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from typevec import storage
+from typevec.errors import InputError
+from typevec.files.fields import as_number
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A weight in [0, 1] for each kept type, by name. Any other type has 0."""
+
+    weights: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        kept = {name: float(w) for name, w in sorted(self.weights.items()) if _checked(name, w)}
+        if not kept:
+            raise InputError("the mask keeps no type; give at least one a weight above 0")
+        object.__setattr__(self, "weights", kept)
+
+    @classmethod
+    def load(cls, path: storage.StrPath) -> "Mask":
+        """Read a table with the columns `type` and `weight`."""
+        from typevec.files.source import read_columns
+
+        weights: dict[str, float] = {}
+        for place, (name, weight) in read_columns(Path(path), ("type", "weight")):
+            try:
+                if (name := name.strip()) in weights:
+                    raise InputError(f"{name!r} is listed twice")
+                weights[name] = _checked(name, as_number("weight", weight.replace(",", ".")))
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+        return cls(weights)
+
+    def save(self, path: storage.StrPath) -> None:
+        """Write a TSV file, heaviest type first."""
+        with (
+            storage.atomic(path) as scratch,
+            scratch.open("w", encoding="utf-8", newline="") as file,
+        ):
+            rows = sorted(self.weights.items(), key=lambda row: -row[1])
+            csv.writer(file, delimiter="\t", lineterminator="\n").writerows(
+                [("type", "weight"), *rows]
+            )
+
+    def over(self, types: Sequence[str]) -> np.ndarray:
+        """The weights by type id: float32 [types]."""
+        known = set(types)
+        for name in self.weights:
+            if name not in known:
+                raise unknown_type(name, types)
+        return np.array([self.weights.get(name, 0) for name in types], np.float32)
+
+    @cached_property
+    def key(self) -> str:
+        """The same for masks that keep the same types, which is all that the model sees of one."""
+        return hashlib.sha256("\n".join(sorted(self.weights)).encode()).hexdigest()[:16]
+
+
+def _checked(name: str, weight: float) -> float:
+    if not 0 <= weight <= 1:
+        raise InputError(f"the weight of {name!r} is {weight}; it must lie in [0, 1]")
+    return weight
+
+
+def unknown_type(name: str, types: Sequence[str]) -> InputError:
+    near = difflib.get_close_matches(name.lower(), types, n=5)
+    hint = f"near names: {', '.join(map(repr, near))}" if near else "try `typevec types --find`"
+    return InputError(f"the model has no type {name!r}; {hint}")

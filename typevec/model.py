@@ -1,0 +1,118 @@
+"""The model folder: weights, tokeniser, type names, and how the model reads text."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from typevec import storage
+from typevec.errors import FormatError
+
+FORMAT_VERSION = 1
+BUILT_IN = Path(__file__).parent / "builtin"
+WEIGHTS = "weights.safetensors"
+TRACED_ENCODER = "encoder.onnx"
+TRACED_WEIGHTS = "encoder.onnx.data"
+
+Architecture = Literal["pair", "span"]
+Pooling = Literal["cls", "mean", "span"]
+
+
+@dataclass(frozen=True)
+class BertShape:
+    """What the weights of a BERT-family encoder do not say themselves."""
+
+    layers: int
+    heads: int
+    activation: Literal["gelu", "gelu_tanh", "relu"]
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How a model reads text. `bert` is None where the encoder is a traced graph."""
+
+    architecture: Architecture
+    pooling: Pooling
+    max_tokens: int
+    bert: BertShape | None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model folder. `fingerprint` covers all that decides its vectors, and no device or graph."""
+
+    folder: Path
+    spec: Spec
+    types: tuple[str, ...]
+    fingerprint: str
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        fields = storage.read_manifest(folder, "model", FORMAT_VERSION)
+        with storage.reading(folder, "model"):
+            bert = fields.pop("bert")
+            spec = Spec(**fields, bert=BertShape(**bert) if bert else None)
+            types = read_types(folder / "types.txt")
+            with safe_open(folder / WEIGHTS, "numpy") as weights:
+                rows = weights.get_slice("head.weight").get_shape()[0]
+            if rows != len(types):
+                raise FormatError(
+                    f"{folder}: types.txt has {len(types):,} lines, but the head has {rows:,} rows"
+                )
+            names = [WEIGHTS, *([] if bert else [TRACED_ENCODER, TRACED_WEIGHTS])]
+            # Text files count by content, so that another line ending leaves the model the same.
+            tokenizer = "".join((folder / "tokenizer.json").read_text("utf-8").splitlines())
+            parts = [asdict(spec), types, tokenizer, [digest(folder / name) for name in names]]
+        return cls(folder, spec, types, hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32])
+
+    @property
+    def weight_names(self) -> set[str]:
+        with safe_open(self.folder / WEIGHTS, "numpy") as weights:
+            return set(weights.keys())
+
+    def weight(self, name: str) -> np.ndarray:
+        """One tensor in float32, however it is stored. Matrices are [outputs, inputs]."""
+        with safe_open(self.folder / WEIGHTS, "numpy") as weights:
+            tensor: np.ndarray = weights.get_tensor(name)
+            if tensor.dtype == np.int8:
+                return tensor * weights.get_tensor(f"{name}.scale")[:, None]
+            return tensor.astype(np.float32, copy=False)
+
+
+def write_model(
+    folder: Path,
+    spec: Spec,
+    weights: Mapping[str, np.ndarray],
+    tokenizer: str,
+    types: Sequence[str],
+) -> None:
+    """Fill a model folder. `tokenizer` is the JSON of a `tokenizers.Tokenizer`."""
+    folder.mkdir(exist_ok=True)
+    (folder / WEIGHTS).write_bytes(save({k: np.ascontiguousarray(v) for k, v in weights.items()}))
+    (folder / "tokenizer.json").write_text(tokenizer, "utf-8")
+    (folder / "types.txt").write_text("".join(f"{name}\n" for name in types), "utf-8")
+    storage.write_manifest(folder, "model", FORMAT_VERSION, asdict(spec))
+
+
+def read_types(path: Path) -> tuple[str, ...]:
+    """Type names, one a line. The line number is the type's id."""
+    return tuple(path.read_text("utf-8-sig").rstrip("\n").split("\n"))
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def quantise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Round [rows, columns] to int8 with one float32 scale a row. Doing it twice loses no more."""
+    matrix = matrix.astype(np.float32, copy=False)
+    scale = np.maximum(np.abs(matrix).max(axis=1), 1e-20) / np.float32(127)
+    return np.rint(matrix / scale[:, None]).astype(np.int8), scale

@@ -1,0 +1,193 @@
+"""What goes in: mentions, entities and candidates. Each checks itself when it is made."""
+
+import math
+import operator
+import unicodedata
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
+
+from typevec.errors import InputError
+
+MAX_TEXT_CHARACTERS = 20_000_000
+MAX_NAME_CHARACTERS = 10_000
+MAX_MENTIONS_PER_ROW = 1_000_000
+MAX_CANDIDATES = 10_000
+
+
+def is_blank(text: str) -> bool:
+    """Whether a text shows nothing: only spaces, control characters and loose accents."""
+    if text[:1].isalnum():
+        return False
+    return all(unicodedata.category(c) in ("Zs", "Zl", "Zp", "Cc", "Cf", "Mn") for c in text)
+
+
+def check_text(label: str, text: object, limit: int) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"{label} must be text, not {type(text).__name__}")
+    if len(text) > limit:
+        raise InputError(f"{label} has {len(text):,} characters; the limit is {limit:,}")
+
+
+def check_weight(label: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise InputError(f"{label} is {value!r}; it must be a number from 0 up")
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Entity:
+    """A thing to link to.
+
+    `id` defaults to the name. `aliases` is a list of other names, or a map from each to the number
+    of times that it was seen to mean this entity; it is kept as a map, with 0 for no count.
+    """
+
+    name: str
+    description: str
+    id: str
+    aliases: Mapping[str, float] = field(hash=False)
+
+    def __init__(
+        self,
+        name: str,
+        description: str = "",
+        *,
+        id: str | None = None,
+        aliases: Iterable[str] | Mapping[str, float] = (),
+    ) -> None:
+        check_text("name", name, MAX_NAME_CHARACTERS)
+        check_text("description", description, MAX_TEXT_CHARACTERS)
+        if is_blank(name):
+            raise InputError("name is empty")
+        if isinstance(aliases, str):
+            raise InputError(f"aliases must be a list or a map, such as [{aliases!r}]")
+        pairs = aliases.items() if isinstance(aliases, Mapping) else ((a, 0) for a in aliases)
+        counts = {}
+        for alias, count in pairs:
+            check_text("an alias", alias, MAX_NAME_CHARACTERS)
+            check_weight(f"the count of alias {alias!r}", count)
+            if not is_blank(alias):
+                counts[alias] = float(count)
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "description", description)
+        object.__setattr__(self, "id", name if id is None else str(id))
+        object.__setattr__(self, "aliases", counts)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """An entity that a mention may mean, or its id in the knowledge base, perhaps with a prior."""
+
+    entity: Entity | str
+    prior: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.entity, Entity | str):
+            raise InputError(f"a candidate must be an id or an Entity, not {self.entity!r}")
+        if self.prior is not None:
+            check_weight(f"the prior of {self.id!r}", self.prior)
+
+    @property
+    def id(self) -> str:
+        return self.entity if isinstance(self.entity, str) else self.entity.id
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    """The words `text[start:end]` in their context. Offsets count code points.
+
+    With `candidates`, a linker ranks only those. A pair model reads `document_title` before the
+    context; a span model does not use it.
+    """
+
+    text: str
+    start: int
+    end: int
+    _: KW_ONLY
+    id: str | None = None
+    candidates: Sequence[Candidate | Entity | str] | None = field(default=None, hash=False)
+    document_title: str = ""
+
+    def __post_init__(self) -> None:
+        check_text("text", self.text, MAX_TEXT_CHARACTERS)
+        check_text("document_title", self.document_title, MAX_NAME_CHARACTERS)
+        if type(self.start) is not int or type(self.end) is not int:
+            for name in ("start", "end"):
+                value = getattr(self, name)
+                if isinstance(value, bool) or not hasattr(value, "__index__"):
+                    raise InputError(f"{name} ({value!r}) must be a whole number")
+                object.__setattr__(self, name, operator.index(value))
+        start, end = self.start, self.end
+        if start < 0:
+            raise InputError(f"start ({start}) is negative")
+        if end > len(self.text):
+            raise InputError(f"end ({end}) is past the text's {len(self.text)} characters")
+        if start >= end:
+            raise InputError(f"the span is empty: start ({start}) must be less than end ({end})")
+        if end - start > MAX_NAME_CHARACTERS:
+            raise InputError(
+                f"the span has {end - start:,} characters; the limit is {MAX_NAME_CHARACTERS:,}"
+            )
+        if is_blank(self.words):
+            raise InputError(f"the span from {start} to {end} is blank ({self.words!r})")
+        if self.id is not None and not isinstance(self.id, str):
+            object.__setattr__(self, "id", str(self.id))
+        if self.candidates is not None:
+            object.__setattr__(self, "candidates", as_candidates(self.candidates))
+
+    @property
+    def words(self) -> str:
+        """The mention itself."""
+        return self.text[self.start : self.end]
+
+
+def as_candidates(given: Sequence[Candidate | Entity | str]) -> tuple[Candidate, ...]:
+    if isinstance(given, str):
+        raise InputError(f"candidates must be a list, such as [{given!r}]")
+    if len(given) > MAX_CANDIDATES:
+        raise InputError(f"there are {len(given):,} candidates; the limit is {MAX_CANDIDATES:,}")
+    candidates = tuple(c if isinstance(c, Candidate) else Candidate(c) for c in given)
+    if len({c.prior is None for c in candidates}) > 1:
+        lacking = next(c.id for c in candidates if c.prior is None)
+        raise InputError(f"candidate {lacking!r} has no prior; give one to all or to none")
+    return candidates
+
+
+Item = Mention | Entity
+
+
+class UniqueIds:
+    """Finds a repeated id among many millions, in a few dozen bytes each."""
+
+    def __init__(self) -> None:
+        self._text = bytearray()
+        self._ends = array("q", [0])
+        self._rows = array("q")
+        self._files: list[tuple[int, str]] = []
+
+    def add(self, entity_id: str, file: str, row: int) -> None:
+        if not self._files or self._files[-1][1] != file:
+            self._files.append((len(self._rows), file))
+        self._text += entity_id.encode(errors="replace")
+        self._ends.append(len(self._text))
+        self._rows.append(row)
+
+    def check(self) -> None:
+        import numpy as np
+        import pyarrow as pa
+
+        buffers = [None, pa.py_buffer(self._ends), pa.py_buffer(self._text)]
+        ids = pa.Array.from_buffers(pa.large_string(), len(self._rows), buffers)
+        first_seen = ids.dictionary_encode().indices.to_numpy()
+        for second in np.flatnonzero(first_seen != np.arange(len(ids)))[:1].tolist():
+            first, again = self._place(int(first_seen[second])), self._place(second)
+            raise InputError(
+                f"{again}: the id {ids[second].as_py()!r} is also that of {first}; "
+                "give each entity an id of its own (without one, its name is its id)"
+            )
+
+    def _place(self, at: int) -> str:
+        _, file = self._files[bisect_right(self._files, at, key=lambda start: start[0]) - 1]
+        return f"{file}, row {self._rows[at]}"

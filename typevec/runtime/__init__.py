@@ -1,0 +1,1 @@
+"""Text -> tokens -> batches -> session -> probabilities."""
