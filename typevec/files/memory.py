@@ -1,0 +1,53 @@
+"""What a Python caller passes, as the rows that files give."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from typevec.errors import InputError
+from typevec.files.rows import Purpose, Row, RowParser
+from typevec.records import Entity, Mention
+
+_CHUNK_CHARACTERS = 8_000_000
+_LONGEST_RUN = 50_000  # of rows with one text, past which they are cut all the same
+
+
+def as_rows(values: Iterable[Any], purpose: Purpose) -> Iterator[Row]:
+    """Mentions, entities, plain documents (`str`) or rows (`dict`). Errors count rows from 0."""
+    if isinstance(values, Mention | Entity | str | Mapping):
+        raise InputError(f"expected a list, not one {type(values).__name__}")
+    parser = RowParser(purpose)
+    for number, value in enumerate(values):
+        if isinstance(value, Mention):
+            yield Row(str(number) if value.id is None else value.id, "spans", [value])
+        elif isinstance(value, Entity) and purpose != "link":
+            yield Row(value.id, "name", [value])
+        elif isinstance(value, Row):
+            yield value
+        else:
+            if isinstance(value, Entity):
+                value = {"id": value.id, "name": value.name, "description": value.description}
+            try:
+                yield parser({"text": value} if isinstance(value, str) else value, number)
+            except InputError as error:
+                raise InputError(f"row {number}: {error}") from None
+
+
+def row_chunks(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
+    """One or more chunks of about `size` items. Neighbouring rows with one text stay together."""
+    chunk: list[Row] = []
+    weight = characters = 0
+    previous = None
+    for row in rows:
+        first = row.items[0] if row.items else None
+        text = (
+            first.text if isinstance(first, Mention) else first.description if first else row.text
+        )
+        goes_on = text == previous and weight < _LONGEST_RUN
+        if (weight >= size or characters > _CHUNK_CHARACTERS) and not goes_on:
+            yield chunk
+            chunk, weight, characters = [], 0, 0
+        chunk.append(row)
+        weight += max(1, sum(1 + len(getattr(i, "candidates", None) or ()) // 4 for i in row.items))
+        characters += 0 if text is previous else len(text)
+        previous = text
+    yield chunk

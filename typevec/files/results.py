@@ -1,0 +1,158 @@
+"""Results as Arrow tables, and as the nested or flat rows that text formats hold."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from typevec.files.rows import Row
+from typevec.records import Entity
+from typevec.vectors import TypeVectors
+
+_KEYS = pa.schema(
+    {"id": pa.string(), "start": pa.int64(), "end": pa.int64(), "mention": pa.string()}
+)
+_RANKED = ("neighbors", "candidates")
+_ROWS_AT_ONCE = 1024
+
+
+def with_keys(rows: Sequence[Row], results: pa.Table, kept: Mapping[str, pa.DataType]) -> pa.Table:
+    """Put the input's id, span and kept columns beside `results`, which has one row an item.
+
+    A row with a blank name gets one of nulls.
+    """
+    keys: list[tuple[str, int | None, int | None, str | None]] = []
+    cells: list[Sequence[Any]] = []
+    for row in rows:
+        for item in row.items:
+            if isinstance(item, Entity):
+                keys.append((row.id, None, None, item.name))
+            elif row.kind == "name":
+                keys.append((row.id, None, None, item.words))
+            else:
+                keys.append((row.id, item.start, item.end, item.words))
+        if row.kind == "name" and not row.items:
+            keys.append((row.id, None, None, None))
+        cells += [row.kept] * (len(keys) - len(cells))
+    if len(keys) > len(results):
+        blank = np.array([key[3] is None for key in keys])
+        results = results.take(pa.array(np.cumsum(~blank) - 1, mask=blank))
+    columns = {f.name: pa.array([key[i] for key in keys], f.type) for i, f in enumerate(_KEYS)}
+    columns |= {name: results[name] for name in results.column_names}
+    for at, (name, kind) in enumerate(kept.items()):
+        while _clashes(name, columns):
+            name = f"input_{name}"
+        columns[name] = _column([row[at] for row in cells], kind)
+    return pa.table(columns, metadata=results.schema.metadata)
+
+
+def _clashes(name: str, columns: Mapping[str, Any]) -> bool:
+    """Also with a column that only a flat or nested format has. DuckDB ignores letter case."""
+    name = name.casefold()
+    stem, _, rank = name.rpartition("_")
+    flat = {"entity", "entity_name", "confidence", "cosine"}
+    if "type_ids" in columns:
+        flat = {"type", "probability", "types"}
+    flat |= {"candidates", "neighbors", "shared_types", "rules"}
+    return name in {c.casefold() for c in columns} | flat or (rank.isdigit() and stem in flat)
+
+
+def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if kind == pa.json_():
+        return pa.array([None if v is None else to_json(v).decode() for v in values], kind)
+    if kind == pa.string():
+        values = [v if v is None or isinstance(v, str) else to_json(v).decode() for v in values]
+    return pa.array(values, kind)
+
+
+def to_json(value: Any) -> bytes:
+    return orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS)
+
+
+def nested_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    """Rows as JSON has them."""
+    vectors = TypeVectors.from_arrow(table) if "type_ids" in table.column_names else None
+    names = np.array(vectors.types, object) if vectors else None
+    if vectors is not None:
+        at = table.column_names.index("type_ids")
+        table = table.set_column(at, "types", pa.nulls(len(table))).drop_columns("probabilities")
+    as_json = [column.name for column in table.schema if column.type == pa.json_()]
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        rows = table.slice(start, _ROWS_AT_ONCE).to_pylist(maps_as_pydicts="strict")
+        if vectors is not None and names is not None:
+            part = vectors[start : start + _ROWS_AT_ONCE]
+            sizes = (part.probabilities > 0).sum(axis=1).tolist()
+            types = zip(
+                names[part.type_ids].tolist(), _short(part.probabilities), sizes, strict=True
+            )
+            for row, (keys, values, size) in zip(rows, types, strict=True):
+                row["types"] = dict(zip(keys[:size], values, strict=False))
+        for row in rows:
+            for name in as_json:
+                row[name] = row[name] and orjson.loads(row[name])
+        yield from rows
+
+
+def _short(probabilities: np.ndarray) -> list[list[float]]:
+    """Seven significant digits, which is all that float32 holds."""
+    values = probabilities.astype(np.float64)
+    scale = 10 ** (6 - np.floor(np.log10(np.maximum(values, 1e-38))))
+    rounded: list[list[float]] = (np.rint(values * scale) / scale).tolist()
+    return rounded
+
+
+def flat_columns(schema: pa.Schema) -> list[str]:
+    """The header of a flat format: a ranked list becomes `entity`, `entity_2`, ..."""
+    ranks = range(1, int(json.loads(schema.metadata[b"ranks"])) + 1)
+    columns: list[str] = []
+    for column in schema:
+        if column.name == "type_ids":
+            columns += [_ranked(name, rank) for rank in ranks for name in ("type", "probability")]
+        elif column.name in _RANKED:
+            names = [f.name for f in column.type.value_type if f.name not in _NESTED_ONLY]
+            columns += [_ranked(name, rank) for rank in ranks for name in names]
+        elif column.name != "probabilities" or "type_ids" not in schema.names:
+            columns.append(column.name)
+    return list(dict.fromkeys(columns))
+
+
+_NESTED_ONLY = ("other_types", "signals")
+
+
+def flat_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    """Rows with one value a cell. Beside a NIL, the candidates start at rank 2."""
+    has_types = "type_ids" in table.column_names
+    for row in nested_rows(table):
+        if has_types:
+            ranked = [{"type": name, "probability": p} for name, p in row.pop("types").items()]
+        else:
+            ranked = next(row.pop(name) for name in _RANKED if name in row) or []
+        first = 2 if "entity" in row and not has_types and row["entity"] is None else 1
+        for rank, entry in enumerate(ranked, first):
+            row |= {_ranked(name, rank): value for name, value in entry.items()}
+        yield {k: to_json(v).decode() if isinstance(v, list | dict) else v for k, v in row.items()}
+
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    """Six decimals, which is what a float32 cosine is good for."""
+    return values.astype(np.float64).round(6)
+
+
+def ranked_lists(owner: np.ndarray, rows: int, fields: Mapping[str, pa.Array]) -> pa.Array:
+    """A list of structs for each row, from fields that are in the order of a rising `owner`."""
+    bounds = np.searchsorted(owner, np.arange(rows + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(
+        bounds, pa.StructArray.from_arrays([*fields.values()], [*fields])
+    )
+
+
+def with_ranks(table: pa.Table, ranks: int) -> pa.Table:
+    """Record how many ranks a flat format needs columns for."""
+    return table.replace_schema_metadata({**(table.schema.metadata or {}), "ranks": str(ranks)})
+
+
+def _ranked(name: str, rank: int) -> str:
+    return name if rank == 1 else f"{name}_{rank}"

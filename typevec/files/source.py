@@ -1,0 +1,272 @@
+"""An input (a file, a folder, a glob or `-`) as one stream of valid rows."""
+
+import codecs
+import glob
+import secrets
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
+
+from typevec import storage
+from typevec.errors import InputError, TypevecError
+from typevec.files import formats
+from typevec.files.fields import (
+    INPUT_FIELDS,
+    SHAPE_FIELDS,
+    as_text,
+    field_columns,
+    is_missing,
+    spelling,
+)
+from typevec.files.rows import Purpose, Row, RowParser
+from typevec.records import Entity, UniqueIds
+from typevec.storage import StrPath
+
+STDIN = Path("-")
+_SAMPLE_ROWS = 1000
+
+Reject = Callable[[dict[str, Any]], None]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`columns` maps a field to its column. `keep` is None for the default: all, in a linked table."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    context_columns: Sequence[str] = ()
+    keep: Sequence[str] | None = None
+    format: str | None = None
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+    limit: int | None = None
+
+
+class Record(NamedTuple):
+    """A row before it is checked. `row` is its place in the file; `number` counts across files."""
+
+    file: str
+    row: int
+    number: int
+    cells: Any
+    in_table: bool
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, row {self.row}"
+
+
+class Source:
+    """`kept` has the type of each column that comes back beside the results."""
+
+    def __init__(self, path: StrPath, purpose: Purpose, options: ReadOptions | None = None) -> None:
+        self.options = options = options or ReadOptions()
+        self.purpose = purpose
+        self.files = _expand(path, options.format)
+        self.fraction = 0.0  # of the input that has been read, where that is known
+        try:
+            codecs.lookup(options.encoding)
+        except LookupError:
+            raise InputError(f"unknown encoding {options.encoding!r}") from None
+        headings = frozenset({"name", "title"}) if purpose == "entities" else SHAPE_FIELDS
+        self._dialect = formats.Dialect(options.encoding, options.sheet, headings, options.columns)
+        self._stream: tuple[formats.Content, IO[bytes]] | None = None
+        RowParser(purpose, options.columns)  # refuses an unknown field before any file is read
+        self.kept = self._choose_columns()
+        self.parser = RowParser(purpose, options.columns, options.context_columns, [*self.kept])
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can be read only once."""
+        return not all(file.is_file() and file != STDIN for file in self.files)
+
+    def checksum(self) -> str:
+        """Of the files' content. A stream's is never the same twice."""
+        if self.is_stream:
+            return secrets.token_hex(8)
+        return storage.checksum_of("".join(map(storage.checksum, self.files)).encode())
+
+    def records(self) -> Iterator[Record]:
+        return islice(self._records(), self.options.limit)
+
+    def rows(self, reject: Reject | None = None) -> Iterator[Row]:
+        return (row for _, row in valid_rows(self.records(), self.parser, reject))
+
+    def entities(self, reject: Reject | None = None) -> Iterator[Entity]:
+        """The entities, and after the last one an error if two had the same id."""
+        ids = UniqueIds()
+        for record, row in valid_rows(self.records(), self.parser, reject):
+            (entity,) = row.items
+            assert isinstance(entity, Entity)
+            ids.add(entity.id, record.file, record.row)
+            yield entity
+        ids.check()
+
+    def _records(self) -> Iterator[Record]:
+        sizes = [0 if path == STDIN else path.stat().st_size for path in self.files]
+        total, done, number = max(1, sum(sizes)), 0, 0
+        for path, size in zip(self.files, sizes, strict=True):
+            name = _label(path)
+            with self._open(path) as (content, raw):
+                in_table = content.columns is not None
+                for count, (row, cells) in enumerate(content.rows, 1):
+                    if cells == {} and content.columns:  # a gap in a single column
+                        if self.purpose != "link":
+                            continue
+                        cells = dict.fromkeys(content.columns, "")
+                    elif isinstance(cells, dict) and all(map(is_missing, cells.values())):
+                        if not (self.purpose == "link" and (len(cells) == 1 or in_table)):
+                            continue
+                    if size and count % 16 == 1:
+                        read = size * count / content.size if content.size else raw.tell()
+                        by_limit = number / self.options.limit if self.options.limit else 0
+                        self.fraction = max((done + read) / total, by_limit)
+                    yield Record(name, row, number, cells, in_table)
+                    number += 1
+            done += size
+        self.fraction = 1.0
+
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[tuple[formats.Content, IO[bytes]]]:
+        kind, compression = formats.split_extension(path)
+        kind = self.options.format or kind or ("jsonl" if self.is_stream else None)
+        if kind is None:
+            raise InputError(f"{path}: unknown format; pass --format {'|'.join(formats.FORMATS)}")
+        try:
+            if self.is_stream and len(self.files) == 1:  # looked at twice, but opened once
+                if self._stream is None:
+                    raw = sys.stdin.buffer if path == STDIN else path.open("rb")
+                    self._stream = self._read(raw, kind, compression), raw
+                yield self._stream
+            else:
+                with path.open("rb") as raw:
+                    yield self._read(raw, kind, compression), raw
+        except UnicodeError as error:
+            encoding = self.options.encoding.removesuffix("-sig").upper()
+            raise InputError(
+                f"{_label(path)} is not {encoding} text ({getattr(error, 'reason', error)}); "
+                "save it as UTF-8, or pass --encoding, such as cp1252 or utf-16"
+            ) from None
+        except TypevecError as error:
+            raise InputError(f"{_label(path)}: {error}") from None
+        except MemoryError:
+            raise
+        except Exception as error:  # each format's library has errors of its own
+            raise InputError(f"{_label(path)} cannot be read as {kind}: {error}") from error
+
+    def _read(self, raw: IO[bytes], kind: str, compression: str | None) -> formats.Content:
+        file = formats.COMPRESSIONS[compression](raw, "rb") if compression else raw
+        return formats.read(file, kind, self._dialect)
+
+    def _choose_columns(self) -> dict[str, pa.DataType]:
+        options = self.options
+        named = [*options.columns.values(), *options.context_columns, *(options.keep or ())]
+        if not named and (self.purpose != "link" or options.keep is not None):
+            return {}
+        in_tables: dict[str, pa.DataType] = {}
+        columns: dict[str, pa.DataType] = {}
+        for path in self.files:
+            with self._open(path) as (content, _):
+                own = content.columns
+                if own is None:
+                    own = _json_columns(content) if named else {}
+                else:
+                    used = field_columns(own, options.columns)
+                    if "name" in used:
+                        used.pop("title", None)
+                    inputs = {c for f, c in used.items() if f in INPUT_FIELDS - _WORTH_KEEPING}
+                    in_tables |= {c: kind for c, kind in own.items() if c not in inputs}
+                spelt = {spelling(column) for column in own}
+                if own and (missing := [n for n in named if spelling(n) not in spelt]):
+                    raise InputError(f"there is no column {missing[0]!r}, only {list(own)}")
+            for column, kind in own.items():  # files that disagree on a type meet in text
+                columns[column] = kind if columns.get(column, kind) == kind else pa.string()
+        if options.keep is None:
+            return {c: columns[c] for c in in_tables} if self.purpose == "link" else {}
+        by_spelling = {spelling(column): column for column in columns}
+        kept = [n if n in columns else by_spelling.get(spelling(n), n) for n in options.keep]
+        return {column: columns.get(column, pa.string()) for column in kept}
+
+
+# Inputs that the results do not repeat, and that a reader of a linked sheet needs beside them.
+_WORTH_KEEPING = {"text", "context", "name", "title", "description", "aliases", "document_title"}
+
+
+def valid_rows(
+    records: Iterable[Record],
+    parser: RowParser,
+    reject: Reject | None = None,
+    check: Callable[[Row], object] | None = None,
+) -> Iterator[tuple[Record, Row]]:
+    """Stop at a bad row or, with `reject`, hand it over and go on."""
+    for record in records:
+        cells = record.cells
+        try:
+            if isinstance(cells, InputError):
+                cause, cells = cells.args
+                raise InputError(cause)
+            row = parser(cells, record.number, in_table=record.in_table)
+            if check:
+                check(row)
+        except InputError as error:
+            if reject is None:
+                raise InputError(f"{record.place}: {error}") from None
+            reject({"file": record.file, "row": record.row, "error": str(error), "input": cells})
+        else:
+            yield record, row
+
+
+def read_columns(path: Path, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """The place and the named cells of each row of a small table, by default a TSV file."""
+    kind = formats.split_extension(path)[0]
+    source = Source(path, "embed", ReadOptions(format=kind if kind not in (None, "txt") else "tsv"))
+    source._dialect = formats.Dialect(renamed=dict(zip(names, names, strict=True)))
+    for record in source.records():
+        if isinstance(record.cells, InputError):
+            raise InputError(f"{record.place}: {record.cells.args[0]}")
+        cells = {spelling(column): cell for column, cell in record.cells.items()}
+        if missing := [name for name in names if name not in cells]:
+            raise InputError(f"{path} has no column {missing[0]!r}")
+        yield record.place, [as_text(name, cells[name]) for name in names]
+
+
+def _json_columns(content: formats.Content) -> dict[str, pa.DataType]:
+    """The keys of the first rows, which are put back. All but text stays JSON."""
+    sample = list(islice(content.rows, _SAMPLE_ROWS))
+    content.rows = chain(sample, content.rows)
+    columns: dict[str, pa.DataType] = {}
+    for cells in (cells for _, cells in sample if isinstance(cells, dict)):
+        for key, value in cells.items():
+            if value is not None and not isinstance(value, str):
+                columns[key] = pa.json_()
+            columns.setdefault(key, pa.string())
+    return columns
+
+
+def _label(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def _expand(source: StrPath, kind: str | None) -> list[Path]:
+    path = Path(source).expanduser()
+    if path == STDIN or (path.exists() and not path.is_dir()):
+        return [path]
+    if path.is_dir():
+        files = [
+            file
+            for file in path.rglob("*")
+            if (kind or formats.split_extension(file)[0])
+            and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
+        ]
+    else:
+        files = [Path(match) for match in glob.glob(str(path), recursive=True)]
+    if files := sorted(file for file in files if file.is_file()):
+        return files
+    raise InputError(
+        f"{source}: {'no file of a known format is in it' if path.is_dir() else 'no such file'}"
+    )

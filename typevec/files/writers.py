@@ -1,0 +1,143 @@
+"""Tables of results -> a file in the format of its extension."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from typevec import storage
+from typevec.errors import InputError
+from typevec.files.formats import COMPRESSIONS, split_extension
+from typevec.files.results import flat_columns, flat_rows, nested_rows, to_json
+
+_NUMBER = re.compile(r"[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?%?")
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
+
+
+def output_format(path: Path) -> tuple[str, str | None]:
+    kind, compression = split_extension(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; end its name with / to write Parquet shards in it")
+    if kind in ("jsonl", "json", "csv", "tsv") or (
+        compression is None and (kind == "parquet" or path.suffix.lower() == ".xlsx")
+    ):
+        return kind or "", compression
+    raise InputError(
+        f"{path}: results go to .jsonl, .json, .csv, .tsv, .xlsx or .parquet, "
+        "or to a folder whose name ends in /"
+    )
+
+
+def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
+    """Write one or more tables of one schema. The file appears whole or not at all."""
+    kind, compression = output_format(path)
+    with (
+        storage.atomic(path) as scratch,
+        scratch.open("wb") as raw,
+        COMPRESSIONS[compression](raw, "wb") if compression else nullcontext(raw) as file,
+    ):
+        if kind == "jsonl":
+            return write_json_lines(file, tables)
+        if kind == "json":
+            return _write_json(file, tables)
+        rest = iter(tables)
+        first = next(rest)
+        schema, tables = first.schema, chain([first], rest)
+        del first
+        if kind == "parquet":
+            _write_parquet(file, schema, tables)
+        elif kind == "excel":
+            _write_excel(file, _cells(schema, tables))
+        else:
+            _write_delimited(file, _cells(schema, tables), "," if kind == "csv" else "\t")
+
+
+def write_json_lines(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    for table in tables:
+        file.writelines(to_json(row) + b"\n" for row in nested_rows(table))
+
+
+def write_dense(path: Path, chunks: Iterable[np.ndarray], width: int) -> int:
+    """Write float32 [rows, width] as `.npy`, and return the number of rows."""
+
+    def write_header(rows: int) -> None:  # NumPy pads it, so that it can be written over
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, header)
+
+    rows = 0
+    with storage.atomic(path) as scratch, scratch.open("wb") as file:
+        write_header(0)
+        for chunk in chunks:
+            file.write(chunk.astype("<f4", copy=False).data)
+            rows += len(chunk)
+        write_header(rows)
+    return rows
+
+
+def _write_json(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    file.write(b"[")
+    for number, row in enumerate(chain.from_iterable(map(nested_rows, tables))):
+        file.write((b",\n" if number else b"\n") + to_json(row))
+    file.write(b"\n]\n")
+
+
+def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    import pyarrow.parquet as pq
+
+    repetitive = [name for name in schema.names if name != "probabilities"]
+    with pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        use_dictionary=[*repetitive, "type_ids.list.element"],
+        use_byte_stream_split=["probabilities.list.element"] * ("type_ids" in schema.names),
+    ) as writer:
+        for table in tables:
+            writer.write_table(table.cast(schema))
+
+
+def _cells(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[list[Any]]:
+    header = flat_columns(schema)
+    yield header
+    for row in chain.from_iterable(map(flat_rows, tables)):
+        yield [row.get(name) for name in header]
+
+
+def _write_delimited(file: IO[bytes], rows: Iterable[list[Any]], separator: str) -> None:
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    csv.writer(text, delimiter=separator).writerows([*map(_inert, row)] for row in rows)
+    text.detach()
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if isinstance(cell, str) and (cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in tuple("=+-@")):
+        return cell if _NUMBER.fullmatch(cell.strip(" ")) else f"'{cell}"
+    return cell
+
+
+def _write_excel(file: IO[bytes], rows: Iterable[list[Any]]) -> None:
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(file, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows):
+            longest = max((len(cell) for cell in row if isinstance(cell, str)), default=0)
+            if number >= _EXCEL_ROWS or len(row) > _EXCEL_COLUMNS or longest > _EXCEL_CHARACTERS:
+                raise InputError(
+                    f"row {number + 1} does not fit Excel's {_EXCEL_ROWS:,} rows, {_EXCEL_COLUMNS:,} "
+                    f"columns and {_EXCEL_CHARACTERS:,} characters a cell; write .csv or .parquet"
+                )
+            for column, cell in enumerate(row):
+                if isinstance(cell, int | float):
+                    sheet.write(number, column, cell)
+                elif cell is not None:  # `write` would take some text for a formula or a link
+                    sheet.write_string(number, column, str(cell))

@@ -1,0 +1,390 @@
+"""The index: built from entities, searched by type vector, changed in place, saved atomically."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from typevec import storage
+from typevec.errors import InputError, ModelError, TypevecError
+from typevec.index import store
+from typevec.index.catalogue import Catalogue
+from typevec.index.embedded import Embedded
+from typevec.index.segment import TEXT_ROWS, Block, from_text, to_text, write_segment
+from typevec.index.sparse import UnitVectors, normalise
+from typevec.index.store import Header, Part
+from typevec.masks import unknown_type
+from typevec.records import Entity, UniqueIds
+from typevec.vectors import Origin, TypeVectors
+
+if TYPE_CHECKING:
+    from typevec.encoder import Encoder
+
+SEGMENT_ROWS = 4096 * TEXT_ROWS  # bounds the memory of a build, however many entities it has
+_MOST_DEAD = 0.1  # of a segment, before it is written again without them
+_NO_ROWS = np.zeros(0, np.int64)
+
+Progress = Callable[[int, int], None]  # entities done, and entities read so far
+
+
+class Index:
+    """Entities with their masked, normalised type vectors, so that an inner product is a cosine.
+
+    `add` and `remove` change this object; `save` makes that last. Threads may search at once.
+    """
+
+    def __init__(self, header: Header, parts: Sequence[Part] = ()) -> None:
+        self.header = header
+        self._weights = header.mask.over(header.types) if header.mask else None
+        self._set_parts(parts)
+        self._revisions: dict[Path, str] = {}  # of each folder that this was read from or saved to
+        self._workplace: Path | None = None
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+
+    @classmethod
+    def build(
+        cls,
+        entities: Iterable[Entity],
+        encoder: "Encoder",
+        *,
+        folder: storage.StrPath | None = None,
+        vectors: storage.StrPath | None = None,
+        exact: bool = False,
+        progress: Progress | None = None,
+    ) -> "Index":
+        """Embed and index a stream of entities, with the encoder's mask and `top_k`.
+
+        With `folder`, it is built there and saved, with no copy in a temporary folder. `vectors`
+        is what `typevec embed` wrote for these entities. `exact` builds no approximate search.
+        """
+        embedded = None if vectors is None else Embedded(Path(vectors))
+        sources = encoder.mentions.source, encoder.entities.source
+        top_k = embedded.top_k if embedded else encoder.top_k
+        index = cls(Header(encoder.origin, *sources, top_k, exact, encoder.types, encoder.mask))
+        if embedded and (made := embedded.sample.origin):
+            index._check(made, f"the vectors in {vectors}", "entity_model")
+        if folder is None:
+            index._append(entities, embedded or encoder, progress)
+        else:
+            with index._working_in(Path(folder)):
+                index._append(entities, embedded or encoder, progress)
+        return index
+
+    @classmethod
+    def load(cls, folder: storage.StrPath, *, verify: bool = False) -> "Index":
+        """Open a saved index. Checksums are read if it is under 1 GiB, or with `verify`."""
+        revision, header, parts = store.read(Path(folder), verify)
+        index = cls(header, parts)
+        index._revisions[Path(folder).resolve()] = revision
+        return index
+
+    @classmethod
+    @contextmanager
+    def editing(cls, folder: storage.StrPath) -> Iterator["Index"]:
+        """Load an index, and save it if the block succeeds. Other writers wait meanwhile."""
+        storage.read_manifest(Path(folder), "index", store.FORMAT_VERSION)
+        with store.writing(Path(folder)):
+            index = cls.load(folder)
+            with index._working_in(Path(folder)):
+                yield index
+
+    @classmethod
+    def reembed(
+        cls,
+        folder: storage.StrPath,
+        encoder: "Encoder",
+        *,
+        output: storage.StrPath | None = None,
+        progress: Progress | None = None,
+    ) -> "Index":
+        """Embed a saved index's text with another encoder, in place or into `output`.
+
+        The index keeps its mask unless the encoder has one. It loses its calibration.
+        """
+        storage.read_manifest(Path(folder), "index", store.FORMAT_VERSION)
+        with store.writing(Path(output or folder)):
+            old = cls.load(folder)
+            encoder = encoder.with_mask(encoder.mask or old.header.mask)
+            exact = old.header.exact
+            return cls.build(old, encoder, folder=output or folder, exact=exact, progress=progress)
+
+    def save(self, folder: storage.StrPath) -> None:
+        """Write to a new folder, or over an index. A crash leaves the old index or the new one."""
+        folder = Path(folder)
+        with store.writing(folder):
+            known = self._revisions.get(folder.resolve())
+            if known and store.revision_of(folder) not in (known, None):
+                raise TypevecError(
+                    f"{folder} has changed since it was loaded, and saving would undo that; "
+                    "load it again, or make changes inside `Index.editing`"
+                )
+            self._revisions[folder.resolve()] = store.commit(
+                folder, self.header, self.catalogue.parts
+            )
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever the content does."""
+        parts = [(part.segment.about.name, part.dead.tolist()) for part in self.catalogue.parts]
+        return storage.checksum_of(repr((parts, self.header.scoring)).encode())
+
+    def __len__(self) -> int:
+        return len(self.catalogue)
+
+    def __contains__(self, entity_id: object) -> bool:
+        return isinstance(entity_id, str) and bool(self.catalogue.rows_of([entity_id])[0] >= 0)
+
+    def __getitem__(self, entity_id: str) -> Entity:
+        if entity_id not in self:
+            raise KeyError(entity_id)
+        return self.catalogue.entities(self.catalogue.rows_of([entity_id]))[0]
+
+    def __iter__(self) -> Iterator[Entity]:
+        return chain.from_iterable(map(from_text, self.catalogue.text()))
+
+    def __repr__(self) -> str:
+        return f"Index({len(self):,} entities)"
+
+    def info(self) -> dict[str, Any]:
+        header, abouts = self.header, [part.segment.about for part in self.catalogue.parts]
+        recalls = [about.search.recall if about.search else 1.0 for about in abouts]
+        return {
+            "entities": len(self),
+            "format_version": store.FORMAT_VERSION,
+            "model": header.model or "built-in",
+            "entity_model": header.entity_model or "built-in",
+            "fingerprint": header.origin.model,
+            "entity_fingerprint": header.origin.entity_model,
+            "types": len(header.mask.weights if header.mask else header.types),
+            "masked": header.mask is not None,
+            "top_k": self.catalogue.k,
+            "search": "approximate" if any(about.search for about in abouts) else "exact",
+            "recall_at_10": round(min(recalls, default=1.0), 4),
+            "calibrated": header.scoring is not None,
+            "bytes": sum(about.bytes for about in abouts),
+            "segments": [
+                {"entities": len(part), **(vars(about.search) if about.search else {})}
+                for part, about in zip(self.catalogue.parts, abouts, strict=True)
+            ],
+        }
+
+    def search(
+        self,
+        vectors: TypeVectors,
+        k: int = 10,
+        *,
+        exact: bool = False,
+        prefer: str | None = None,
+        device: str = "cpu",
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and cosines of the nearest entities, each [vectors, min(k, len(self))].
+
+        Entities that probably have the type `prefer` come first. On a CUDA `device`, FAISS runs
+        there if `faiss-gpu` is installed.
+        """
+        catalogue = self.catalogue
+        rows, cosines = self.nearest(catalogue, self.queries(vectors), k, exact, prefer, device)
+        return np.array(catalogue.labels(rows.ravel(), "id"), object).reshape(rows.shape), cosines
+
+    def nearest(
+        self,
+        catalogue: Catalogue,
+        queries: UnitVectors,
+        k: int,
+        exact: bool = False,
+        prefer: str | None = None,
+        device: str = "cpu",
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`search`, in rows of the catalogue as it stood when the caller took it."""
+        if k < 1:
+            raise InputError(f"k is {k}; it must be at least 1")
+        gpu = int(device.partition(":")[2] or 0) if device.startswith("cuda") else None
+        if prefer is None:
+            return catalogue.search(queries, k, exact, gpu)
+        # The type is added to each query, heavily enough to bring up entities that have it.
+        column = np.ones((len(queries), 1), np.float32)
+        ids = np.hstack([queries.ids, (column * self.type_id(prefer)).astype(np.int32)])
+        values = np.hstack([queries.values, column])
+        rows, _ = catalogue.search(UnitVectors(ids, values, queries.width), 5 * k, exact, gpu)
+        query = np.repeat(np.arange(len(rows)), rows.shape[1])
+        cosines = catalogue.cosines(queries, query, rows.ravel()).reshape(rows.shape)
+        lacks = self.probability(*catalogue.vectors(rows.ravel()), prefer).reshape(rows.shape) < 0.5
+        order = np.lexsort((rows, -cosines, lacks), axis=1)[:, :k]
+        return np.take_along_axis(rows, order, 1), np.take_along_axis(cosines, order, 1)
+
+    def queries(self, vectors: TypeVectors) -> UnitVectors:
+        """Vectors of this index's model, masked and normalised."""
+        if vectors.origin is not None:
+            self._check(vectors.origin, "these vectors")
+        elif vectors.types != self.header.types:
+            raise ModelError("these vectors do not have the index's types")
+        return self.normalise(vectors)[0]
+
+    def normalise(self, vectors: TypeVectors) -> Block:
+        return normalise(vectors, self._weights)
+
+    def type_id(self, name: str) -> int:
+        types = self.header.types
+        if name not in types and name.lower() not in types:
+            raise unknown_type(name, types)
+        type_id = types.index(name if name in types else name.lower())
+        if self._weights is not None and not self._weights[type_id]:
+            raise InputError(f"the index's mask drops the type {name!r}")
+        return type_id
+
+    def probability(self, vectors: UnitVectors, lengths: np.ndarray, name: str) -> np.ndarray:
+        """One type's probability in each normalised vector."""
+        type_id = self.type_id(name)
+        weight = 1 if self._weights is None else self._weights[type_id]
+        values = np.where(vectors.ids == type_id, vectors.values, 0).sum(axis=1)
+        probabilities: np.ndarray = np.minimum(1, values * lengths / np.sqrt(weight))
+        return probabilities
+
+    def _check(self, origin: Origin, what: str, role: str | None = None) -> None:
+        """Both of `origin`'s models must be the index's, and the one for `role` the right one."""
+        own = self.header.origin
+        if role == "entity_model":  # which model would have read mentions makes no difference
+            origin = replace(origin, model=own.model)
+        if {origin.model, origin.entity_model} - {own.model, own.entity_model} or (
+            role and getattr(origin, role) != getattr(own, role)
+        ):
+            sources = (self.header.model, self.header.entity_model)
+            models = " and ".join(dict.fromkeys(s or "the built-in model" for s in sources))
+            raise ModelError(
+                f"the index and {what} come from different models. The index needs {models}, "
+                "as it was at the build; `typevec index reembed` moves it to another"
+            )
+        if origin.mask != own.mask:
+            raise ModelError(
+                f"the index and {what} have different masks; "
+                "use the index's own, as `Encoder.for_index(index)` does"
+            )
+
+    def fit_encoder(self, encoder: "Encoder", role: str = "model") -> "Encoder":
+        """The encoder with this index's mask and `top_k`, or an error if it does not belong."""
+        mask = self.header.mask
+        self._check(replace(encoder.origin, mask=mask and mask.key), "this encoder", role)
+        if encoder.mask is not None and encoder.mask != mask:
+            raise ModelError("an index's own mask applies by itself, and this is another one")
+        return encoder.with_mask(mask, self.header.top_k)
+
+    def add(
+        self, entities: Iterable[Entity], encoder: "Encoder", *, progress: Progress | None = None
+    ) -> int:
+        """Insert entities, each replacing any of the same id. Returns how many were given."""
+        return self._append(entities, self.fit_encoder(encoder, "entity_model"), progress)
+
+    def remove(self, ids: Iterable[str]) -> None:
+        """Remove entities. If one of the ids is unknown, none is removed."""
+        ids = [ids] if isinstance(ids, str) else list(ids)
+        rows = self.catalogue.rows_of(ids)
+        if (rows < 0).any():
+            raise InputError(f"the index has no entity with the id {ids[int(rows.argmin())]!r}")
+        self._set_parts(self._tidy(_without(self.catalogue, rows)))
+
+    def _set_parts(self, parts: Sequence[Part]) -> None:
+        header = self.header
+        k = min(header.top_k, len(header.mask.weights if header.mask else header.types))
+        self.catalogue = Catalogue(parts, len(header.types), k)
+
+    @contextmanager
+    def _working_in(self, folder: Path) -> Iterator[None]:
+        with store.writing(folder):
+            self._workplace = folder
+            try:
+                yield
+                self.save(folder)
+            except BaseException:
+                store.sweep(folder)
+                raise
+            finally:
+                self._workplace = None
+
+    def _append(
+        self, entities: Iterable[Entity], source: "Encoder | Embedded", progress: Progress | None
+    ) -> int:
+        done = read = 0
+
+        def embed(rows: int, text: Iterator[pa.RecordBatch]) -> Iterator[Block]:
+            nonlocal done, read
+            read += rows
+            if isinstance(source, Embedded):
+                chunks: Iterable[TypeVectors] = map(source.take, text)
+            else:
+                chunks = source.stream(chain.from_iterable(map(from_text, text)))
+            for vectors in chunks:
+                yield self.normalise(vectors)
+                done += len(vectors)
+                if progress:
+                    progress(done, read)
+
+        batches, added = _batches(entities), []
+        for first in batches:
+            text = chain([first], islice(batches, SEGMENT_ROWS // TEXT_ROWS - 1))
+            added.append(self._write(text, embed))
+        if isinstance(source, Embedded):
+            source.finish()
+        parts = list(self.catalogue.parts)
+        if parts and added:
+            ids = [i for part in added for i in part.segment.labels["id"].to_pylist()]
+            parts = _without(self.catalogue, self.catalogue.rows_of(ids))
+        self._set_parts(self._tidy(parts + added))
+        return done
+
+    def _write(
+        self,
+        text: Iterable[pa.RecordBatch],
+        embed: Callable[[int, Iterator[pa.RecordBatch]], Iterable[Block]],
+    ) -> Part:
+        folder = self._workplace
+        if folder is None:
+            self._temporary = self._temporary or tempfile.TemporaryDirectory(
+                prefix="typevec-", ignore_cleanup_errors=True
+            )
+            folder = Path(self._temporary.name)
+        shape = self.catalogue.types, self.catalogue.k
+        return Part(write_segment(folder, text, embed, shape, self.header.exact), _NO_ROWS)
+
+    def _tidy(self, parts: list[Part]) -> list[Part]:
+        """Merge the newest parts while they are of a size, so that each row is rewritten rarely."""
+        parts = [part for part in parts if len(part)]
+        tail = max(0, len(parts) - 1)
+        while tail and (newer := sum(map(len, parts[tail:]))):
+            if len(parts[tail - 1]) > 4 * newer or len(parts[tail - 1]) + newer > SEGMENT_ROWS:
+                break
+            tail -= 1
+        groups = [[part] for part in parts[:tail]] + [parts[tail:]] * bool(parts)
+        return [self._merge(group) for group in groups]
+
+    def _merge(self, parts: list[Part]) -> Part:
+        if len(parts) == 1 and len(parts[0].dead) <= _MOST_DEAD * len(parts[0].segment):
+            return parts[0]
+        old = Catalogue(parts, self.catalogue.types, self.catalogue.k)
+        rows = old.living_rows()
+        blocks = (old.vectors(rows[at : at + TEXT_ROWS]) for at in range(0, len(rows), TEXT_ROWS))
+        return self._write(old.text(), lambda *_: blocks)
+
+
+def _batches(entities: Iterable[Entity]) -> Iterator[pa.RecordBatch]:
+    ids, stream, number = UniqueIds(), iter(entities), 0
+    while batch := list(islice(stream, TEXT_ROWS)):
+        for entity in batch:
+            if not isinstance(entity, Entity):
+                raise InputError(f"expected an Entity, not {entity!r:.60}")
+            ids.add(entity.id, "the entities", number := number + 1)
+        yield to_text(batch)
+    ids.check()
+
+
+def _without(catalogue: Catalogue, rows: np.ndarray) -> list[Part]:
+    starts = catalogue.starts
+    return [
+        Part(part.segment, np.union1d(part.dead, rows[(start <= rows) & (rows < end)] - start))
+        for part, start, end in zip(catalogue.parts, starts, starts[1:], strict=False)
+    ]

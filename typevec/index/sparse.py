@@ -1,0 +1,102 @@
+"""Masked vectors of length 1, and exact inner products between them."""
+
+from dataclasses import dataclass
+
+import faiss
+import numpy as np
+from scipy import sparse
+
+from typevec.vectors import TypeVectors
+
+_DENSE_VALUES = 4_000_000  # up to which a flat FAISS search over the types in use is cheap
+_CACHED_VALUES = 100_000  # that one step of rescoring touches, to stay in a core's cache
+_ROW_BLOCK = 16_384
+
+
+@dataclass(frozen=True)
+class UnitVectors:
+    """`ids` and `values` are [rows, k], perhaps memory-mapped. An unused place has the value 0."""
+
+    ids: np.ndarray
+    values: np.ndarray
+    width: int  # the number of types
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "UnitVectors":
+        return UnitVectors(self.ids[rows], self.values[rows], self.width)
+
+    def matrix(self) -> sparse.csr_array:
+        rows, k = self.ids.shape
+        bounds = np.arange(rows + 1, dtype=np.int32 if rows * k < 2**31 else np.int64) * k
+        parts = (self.values.ravel(), self.ids.ravel().astype(bounds.dtype, copy=False), bounds)
+        return sparse.csr_array(parts, shape=(rows, self.width))
+
+
+def normalise(vectors: TypeVectors, weights: np.ndarray | None) -> tuple[UnitVectors, np.ndarray]:
+    """Times `sqrt(weight)`, then to length 1. Also returns the lengths. A zero row stays zero."""
+    values = vectors.probabilities.astype(np.float64)
+    if weights is not None:
+        values *= np.sqrt(weights)[vectors.type_ids]
+    lengths = np.linalg.norm(values, axis=1)
+    values /= np.where(lengths > 0, lengths, 1)[:, None]
+    unit = UnitVectors(vectors.type_ids, values.astype(np.float32), len(vectors.types))
+    return unit, lengths.astype(np.float32)
+
+
+def pair_cosines(
+    queries: UnitVectors, query: np.ndarray, stored: UnitVectors, row: np.ndarray
+) -> np.ndarray:
+    """The cosine of `queries[query[i]]` and `stored[row[i]]`, for a `query` in rising order."""
+    k, width = stored.ids.shape[1], queries.width
+    cosines = np.zeros(len(row), np.float32)
+    at_once = max(1, 4 * _CACHED_VALUES // width)
+    dense = np.zeros(at_once * width, np.float32)
+    start = 0
+    while start < len(row):
+        first = int(query[start])
+        end = min(start + max(1, _CACHED_VALUES // k), int(np.searchsorted(query, first + at_once)))
+        block = queries[first : int(query[end - 1]) + 1]
+        used = block.values > 0
+        places = (block.ids + (np.arange(len(block)) * width)[:, None])[used]
+        dense[places] = block.values[used]
+        # One sparse product serves the block: each pair's ids point into its own query's part.
+        shift = ((query[start:end] - first) * width).astype(np.int32)
+        ids = stored.ids.take(row[start:end], axis=0)
+        if ids.max() >= width:  # SciPy would read past the end
+            raise IndexError("a stored type id is out of range")
+        values = stored.values.take(row[start:end], axis=0)
+        cosines[start:end] = UnitVectors(ids + shift[:, None], values, len(dense)).matrix() @ dense
+        dense[places] = 0
+        start = end
+    return cosines
+
+
+def exact_search(
+    queries: UnitVectors, stored: UnitVectors, k: int, dead: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and cosines of the `k` nearest, leaving out the rows in `dead`."""
+    if len(stored) < 2000:
+        used = np.unique(stored.ids)
+        if len(used) * len(stored) <= _DENSE_VALUES:
+            alive = np.delete(np.arange(len(stored)), dead)
+            flat = faiss.IndexFlatIP(len(used))
+            flat.add(stored[alive].matrix()[:, used].toarray())
+            cosines, found = flat.search(queries.matrix()[:, used].toarray(), k)
+            return alive[found], cosines
+    dense = queries.matrix().T.toarray(order="C")
+    best = faiss.ResultHeap(len(queries), k, keep_max=True)
+    for start in range(0, len(stored), _ROW_BLOCK):
+        cosines = stored[start : start + _ROW_BLOCK].matrix() @ dense
+        cosines[dead[(start <= dead) & (dead < start + _ROW_BLOCK)] - start] = -1
+        cosines = np.ascontiguousarray(cosines.T)
+        best.heaps.addn(cosines.shape[1], faiss.swig_ptr(cosines), start)
+    best.finalize()
+    return best.I, best.D
+
+
+def best_first(rows: np.ndarray, cosines: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first `k` columns by falling cosine, then by row."""
+    order = np.lexsort((rows, -cosines), axis=1)[:, :k]
+    return np.take_along_axis(rows, order, 1), np.take_along_axis(cosines, order, 1)

@@ -1,0 +1,141 @@
+"""An index's folder. Its manifest names the segments, so replacing that one file commits a change."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from typevec import storage
+from typevec.errors import FormatError, InputError
+from typevec.index.segment import About, Segment, verify
+from typevec.masks import Mask
+from typevec.vectors import Origin
+
+FORMAT_VERSION = 1
+_VERIFIED_ON_OPENING = 1 << 30  # bytes; a larger index has only its files' sizes checked
+_LOCK = ".lock"
+_OURS = ("segment-", ".segment-", ".typevec-index.json.")
+
+
+@dataclass(frozen=True)
+class Header:
+    """What holds for a whole index.
+
+    `model` and `entity_model` say where its models were, and `origin` what they must be.
+    `scoring` is the linker's, from `calibrate`.
+    """
+
+    origin: Origin
+    model: str | None
+    entity_model: str | None
+    top_k: int
+    exact: bool
+    types: tuple[str, ...]
+    mask: Mask | None
+    scoring: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """A segment, and the sorted rows that have been removed from it."""
+
+    segment: Segment
+    dead: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.segment) - len(self.dead)
+
+
+def read(folder: Path, thorough: bool = False) -> tuple[str, Header, list[Part]]:
+    """The revision, header and parts. A writer may commit meanwhile, and then we start again."""
+    while True:
+        fields = storage.read_manifest(folder, "index", FORMAT_VERSION)
+        try:
+            with storage.reading(folder, "index"):
+                return _open(folder, dict(fields), thorough)
+        except FormatError:
+            if revision_of(folder) == fields.get("revision"):
+                raise
+
+
+def revision_of(folder: Path) -> str | None:
+    if not storage.manifest_path(folder, "index").exists():
+        return None
+    return storage.read_manifest(folder, "index", FORMAT_VERSION).get("revision")
+
+
+def _open(folder: Path, fields: dict[str, Any], thorough: bool) -> tuple[str, Header, list[Part]]:
+    if fields.pop("checksum") != _checksum(fields):
+        raise ValueError("its manifest has changed")
+    revision, entries = fields.pop("revision"), fields.pop("segments")
+    mask = fields["mask"] and Mask(fields["mask"])
+    rebuilt = {"origin": Origin(**fields["origin"]), "types": tuple(fields["types"]), "mask": mask}
+    header = Header(**fields | rebuilt)
+    dead = [np.array(entry.pop("removed"), np.int64) for entry in entries]
+    abouts = [About.from_json(entry) for entry in entries]
+    if thorough or sum(about.bytes for about in abouts) < _VERIFIED_ON_OPENING:
+        for about in abouts:
+            verify(folder, about)
+    segments = [Segment(folder, about, len(header.types)) for about in abouts]
+    return revision, header, [Part(*part) for part in zip(segments, dead, strict=True)]
+
+
+def check_place(folder: Path) -> None:
+    """An index goes to a folder that is new, empty or an index."""
+    if folder.is_file() or (
+        folder.exists()
+        and not storage.manifest_path(folder, "index").exists()
+        and any(not child.name.startswith((_LOCK, *_OURS)) for child in folder.iterdir())
+    ):
+        raise InputError(f"{folder} exists and is not an index; choose another place")
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Hold an index's lock. Other writers wait."""
+    check_place(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with storage.locked(folder / _LOCK, folder):
+        yield
+
+
+def commit(folder: Path, header: Header, parts: Sequence[Part]) -> str:
+    """Make a folder, whose lock is held, hold this index. Returns the new revision."""
+    for segment in (part.segment for part in parts):
+        if (folder / segment.about.name).exists():
+            storage.flush(folder / segment.about.name)
+        else:
+            segment.copy_to(folder)
+    fields = {
+        "revision": secrets.token_hex(8),
+        "segments": [{**p.segment.about.to_json(), "removed": p.dead.tolist()} for p in parts],
+        **vars(header),
+        "origin": asdict(header.origin),
+        "mask": header.mask and header.mask.weights,
+    }
+    storage.write_manifest(
+        folder, "index", FORMAT_VERSION, {"checksum": _checksum(fields), **fields}
+    )
+    sweep(folder)
+    return str(fields["revision"])
+
+
+def sweep(folder: Path) -> None:
+    """With the lock held, delete the segments that the manifest does not name."""
+    named = set()
+    if storage.manifest_path(folder, "index").exists():
+        named = {
+            s["name"] for s in storage.read_manifest(folder, "index", FORMAT_VERSION)["segments"]
+        }
+    for child in folder.iterdir():
+        if child.name.startswith(_OURS) and child.name not in named:
+            storage.remove(child)
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return storage.checksum_of(json.dumps(fields).encode())
