@@ -1,0 +1,202 @@
+"""Options that several commands share, each defined once."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from typevec.encoder import ModelOptions
+    from typevec.files.source import ReadOptions
+    from typevec.jobs.bulk import JobOptions
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+PROBABILITY = click.FloatRange(0, 1)
+
+
+def bundle(name: str, build: Callable[..., Any], **options: Decorator) -> Decorator:
+    """Add options to a command, which gets what `build` makes of their values as one argument."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapped(**values: Any) -> Any:
+            own = {option: values.pop(option) for option in options}
+            return command(**values, **{name: build(**own)})
+
+        for option in reversed(options.values()):
+            wrapped = option(wrapped)  # type: ignore[assignment]
+        return wrapped
+
+    return decorate
+
+
+def _models(mask: Path | None = None, rules: Path | None = None, **rest: Any) -> "ModelOptions":
+    from typevec.encoder import ModelOptions
+    from typevec.masks import Mask
+    from typevec.rules import Rules
+
+    for name in ("model", "entity_model"):  # workers may start in another folder
+        if rest[name] and Path(rest[name]).exists():
+            rest[name] = str(Path(rest[name]).resolve())
+    return ModelOptions(
+        mask=Mask.load(mask) if mask else None, rules=Rules.load(rules) if rules else None, **rest
+    )
+
+
+def model_options(*extra: str) -> Decorator:
+    """`extra` names any of `mask`, `rules` and `top_k`."""
+    optional = {
+        "mask": click.option(
+            "--mask", type=FILE, help="A table of the types to keep, with weights."
+        ),
+        "rules": click.option(
+            "--rules", type=FILE, help="TOML rules that correct mentions' types."
+        ),
+        "top_k": click.option(
+            "--top-k", type=COUNT, default=128, show_default=True, help="Types kept in a vector."
+        ),
+    }
+    return bundle(
+        "models",
+        _models,
+        model=click.option(
+            "--model", help="A folder or a hub name. Default: the index's, else the built-in one."
+        ),
+        entity_model=click.option("--entity-model", help="A second model, to read entities."),
+        device=click.option(
+            "--device",
+            default="auto",
+            show_default=True,
+            callback=_check_devices,
+            help="auto, cpu, cuda or cuda:N. A job with -o takes several: cuda:0,cuda:1.",
+        ),
+        precision=click.option(
+            "--precision",
+            type=click.Choice(["auto", "fp32", "fp16", "int8"]),
+            default="auto",
+            help="auto is fp16 on a GPU and int8 on a CPU, or fp32 if the model needs it.",
+        ),
+        threads=click.option("--threads", type=COUNT, help="CPU threads. Default: one a core."),
+        **{name: optional[name] for name in extra},
+    )
+
+
+def _check_devices(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    import re
+
+    if not re.fullmatch(r"auto|(cpu|cuda(:\d+)?)(,(cpu|cuda(:\d+)?))*", value):
+        raise click.BadParameter(f"{value!r} is not auto, cpu, cuda, cuda:N or a list of those")
+    return value
+
+
+def _reading(
+    column: tuple[str, ...], context_columns: str, keep: str | None = None, **rest: Any
+) -> "ReadOptions":
+    from typevec.files.fields import FIELDS, spelling
+    from typevec.files.source import ReadOptions
+
+    columns = {}
+    for pair in column:
+        field, _, name = pair.partition("=")
+        if not name or spelling(field) not in FIELDS:
+            raise click.UsageError(f"--column takes FIELD=COLUMN, such as text=body, not {pair!r}")
+        columns[spelling(field)] = name
+    kept = None if keep is None else _names(keep)
+    return ReadOptions(columns, _names(context_columns), kept, **rest)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def read_options(keep: bool = False) -> Decorator:
+    formats = ["jsonl", "json", "csv", "tsv", "unquoted-tsv", "excel", "parquet", "txt"]
+    kept = click.option("--keep", metavar="A,B", help="Input columns to return beside the results.")
+    return bundle(
+        "reading",
+        _reading,
+        column=click.option(
+            "--column",
+            multiple=True,
+            metavar="FIELD=COLUMN",
+            help="Where a field is, as text=body.",
+        ),
+        context_columns=click.option(
+            "--context-columns", default="", metavar="A,B", help="Cells to join to a bare name."
+        ),
+        **({"keep": kept} if keep else {}),
+        format=click.option(
+            "--format", type=click.Choice(formats), help="The input's. Default: by its extension."
+        ),
+        encoding=click.option(
+            "--encoding", default="utf-8-sig", help="The input's. Default: UTF-8."
+        ),
+        sheet=click.option("--sheet", help="The sheet of a workbook."),
+        limit=click.option("--limit", type=click.IntRange(min=0), help="Read only so many rows."),
+    )
+
+
+def _job(skip_bad: bool, rejects: Path | None, **rest: Any) -> "JobOptions":
+    from typevec.jobs.bulk import JobOptions
+
+    values = click.get_current_context().params
+    if skip_bad and rejects is None:
+        output = values.get("output") or values.get("index")
+        beside = Path(output).resolve() if output and output != "-" else Path("typevec")
+        rejects = beside.with_name(f"{beside.name}.rejects.jsonl")
+    protected = [Path(values[name]) for name in ("kb", "mask", "rules") if values.get(name)]
+    return JobOptions(rejects=rejects, protected=protected, **rest)
+
+
+def job_options(bulk: bool = True) -> Decorator:
+    """What to do with bad rows and, for a `bulk` job, where it runs."""
+    options = {
+        "skip_bad": click.option("--skip-bad", is_flag=True, help="Set bad rows aside, and go on."),
+        "rejects": click.option(
+            "--rejects", type=PATH, help="Where they go. Default: OUTPUT.rejects.jsonl."
+        ),
+    }
+    if bulk:
+        options |= {
+            "workers": click.option("--workers", type=COUNT, help="Processes to run in."),
+            "ray": click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster."),
+            "shard_size": click.option(
+                "--shard-size", type=COUNT, help="Most mentions in a shard."
+            ),
+            "restart": click.option("--restart", is_flag=True, help="Discard an unfinished run."),
+        }
+    return bundle("job", _job, **options)
+
+
+output_option = click.option(
+    "-o", "--output", metavar="OUT", help="A file, or a folder/ of Parquet shards. Default: stdout."
+)
+kb_option = click.option("--kb", type=PATH, help="An index, or a file of entities.")
+type_option = click.option("--type", metavar="NAME", help="Prefer entities of this type.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _linking(**values: Any) -> dict[str, Any]:
+    if values["cosine_only"] and (values["min_confidence"] is not None or values["type"]):
+        raise click.UsageError("--cosine-only takes neither --min-confidence nor --type")
+    return values
+
+
+link_options = bundle(
+    "linking",
+    _linking,
+    top=click.option("--top", type=COUNT, default=5, show_default=True, help="Candidates to list."),
+    explain=click.option("--explain", is_flag=True, help="Show the shared types and the signals."),
+    cosine_only=click.option("--cosine-only", is_flag=True, help="Rank by cosine alone."),
+    min_confidence=click.option(
+        "--min-confidence", type=PROBABILITY, help="Link from this confidence up; 0 always links."
+    ),
+    type=type_option,
+)

@@ -1,0 +1,130 @@
+"""`embed`, `search` and `link`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from typevec.cli import display, options
+
+if TYPE_CHECKING:
+    from typevec.encoder import ModelOptions
+    from typevec.files.source import ReadOptions, Source
+    from typevec.jobs.bulk import JobOptions
+    from typevec.jobs.task import Task
+
+
+@click.command()
+@click.argument("input")
+@options.output_option
+@click.option("--min-probability", type=options.PROBABILITY, default=0, help="Drop types below it.")
+@click.option("--dense", is_flag=True, help="Write every type's probability, to a .npy file.")
+@options.model_options("top_k", "mask", "rules")
+@options.read_options(keep=True)
+@options.job_options()
+def embed(
+    input: str,
+    output: str | None,
+    min_probability: float,
+    dense: bool,
+    models: "ModelOptions",
+    reading: "ReadOptions",
+    job: "JobOptions",
+) -> None:
+    """Turn mentions or entities into type vectors."""
+    from typevec.files.source import Source
+    from typevec.jobs.task import Task
+
+    if dense != (output or "").lower().endswith(".npy"):
+        raise click.UsageError("--dense and an -o that ends in .npy go together")
+    task = Task("embed", models, {"min_probability": min_probability})
+    _run(task, Source(input, "embed", reading), output, job, dense)
+
+
+@click.command()
+@click.argument("index", type=options.PATH)
+@click.argument("input")
+@options.output_option
+@click.option(
+    "--top", type=options.COUNT, default=10, show_default=True, help="Neighbours to list."
+)
+@click.option("--exact", is_flag=True, help="Compare with every entity.")
+@options.type_option
+@options.model_options("rules")
+@options.read_options(keep=True)
+@options.job_options()
+def search(
+    index: Path,
+    input: str,
+    output: str | None,
+    models: "ModelOptions",
+    reading: "ReadOptions",
+    job: "JobOptions",
+    **own: Any,
+) -> None:
+    """List the nearest entities by type vector alone."""
+    from typevec.files.source import Source
+    from typevec.jobs.task import Task
+
+    task = Task("search", models, own, str(index.resolve()))
+    _run(task, Source(input, "embed", reading), output, job)
+
+
+@click.command()
+@click.argument("input")
+@options.kb_option
+@options.output_option
+@options.link_options
+@options.model_options("mask", "rules")
+@options.read_options(keep=True)
+@options.job_options()
+def link(
+    input: str,
+    kb: Path | None,
+    output: str | None,
+    linking: dict[str, Any],
+    models: "ModelOptions",
+    reading: "ReadOptions",
+    job: "JobOptions",
+) -> None:
+    """Link mentions, a column of names, or plain documents to a knowledge base."""
+    from typevec.files.source import Source
+    from typevec.jobs.building import as_index
+    from typevec.jobs.task import Task
+
+    source = Source(input, "link", reading)
+    near = Path(output).resolve().parent if job.ray and output else None  # where every node can see
+    with as_index(kb, models, near) as (index, key):
+        _run(Task("link", models, linking, index, key), source, output, job)
+
+
+def _run(
+    task: "Task", source: "Source", output: str | None, job: "JobOptions", dense: bool = False
+) -> None:
+    from typevec.jobs import streaming
+    from typevec.jobs.bulk import Status, refuse_overwriting, run_job
+
+    to_stdout = output in (None, "-")
+    with display.progress(task.command, not (to_stdout and display.is_terminal())) as report:
+        if output is not None and not to_stdout and not dense:
+            sharded = output.endswith(("/", os.sep))
+            status = run_job(task, source, Path(output), job, sharded=sharded, report=report)
+        elif (job.workers or 1) > 1 or job.ray or "," in task.models.device:
+            raise click.UsageError("several workers or devices need -o, and cannot write --dense")
+        else:
+            path = Path(output) if output and dense else None
+            refuse_overwriting([path, job.rejects], [*source.files, *job.protected])
+            worker = task.open()
+            status = Status(where=worker.encoder.where)
+            with streaming.rejecting(job.rejects, status) as reject:
+                if path:
+                    streaming.embed_dense(worker, source, path, reject, status, report)
+                else:
+                    display.print_results(
+                        streaming.stream_tables(worker, source, reject, status, report)
+                    )
+    display.print_closing_line(status, job.rejects)
+
+
+COMMANDS = (embed, search, link)

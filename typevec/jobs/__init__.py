@@ -1,0 +1,1 @@
+"""Runs over whole inputs: streamed, or as shards that resume, on any number of workers."""

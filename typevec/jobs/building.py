@@ -1,0 +1,89 @@
+"""Building an index as a job: the entities are embedded into shards, which resume, then indexed."""
+
+import logging
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from typevec import storage
+from typevec.encoder import ModelOptions
+from typevec.errors import FormatError, InputError
+from typevec.files.source import Source
+from typevec.index import store
+from typevec.index.index import Index
+from typevec.index.segment import TEXT_ROWS
+from typevec.jobs.bulk import JobOptions, Report, Status, refuse_overwriting, run_job
+from typevec.jobs.streaming import counting, rejecting
+from typevec.jobs.task import Task
+
+log = logging.getLogger(__name__)
+
+_WORTH_AN_INDEX = 10_000
+
+
+def build_index(
+    source: Source,
+    folder: Path,
+    models: ModelOptions,
+    options: JobOptions,
+    *,
+    vectors: Path | None = None,
+    exact: bool = False,
+    report: Report = lambda status: None,
+) -> Status:
+    refuse_overwriting([options.rejects], [*source.files, *options.protected])
+    store.check_place(folder)
+    status, shards = Status(), None
+    if vectors is None and not source.is_stream:
+        deque(
+            source.entities(options.rejects and (lambda bad: None)), 0
+        )  # bad rows, before hours go by
+        vectors = shards = folder.resolve().with_name(f".{folder.resolve().name}.job")
+        status = run_job(
+            Task("embed", models), source, shards, options, sharded=True, report=report
+        )
+        log.info("Indexing")
+    # With vectors at hand no graph runs, so this machine needs no GPU.
+    encoder = (replace(models, device="cpu", precision="auto") if vectors else models).load(
+        quiet=True
+    )
+    status.where = status.where or ("cpu" if vectors else encoder.where)
+    progress = None if shards else counting(status, report)
+    status.rejects = 0
+    with rejecting(options.rejects, status) as reject:
+        entities = source.entities(reject)
+        Index.build(
+            entities, encoder, folder=folder, vectors=vectors, exact=exact, progress=progress
+        )
+    if shards:
+        storage.remove(shards)
+    return status
+
+
+@contextmanager
+def as_index(
+    kb: Path | None, models: ModelOptions, parent: Path | None = None
+) -> Iterator[tuple[str | None, str | None]]:
+    """The folder of `kb` if it is an index. For entities, a temporary one and their checksum."""
+    if kb is None or storage.manifest_path(kb, "index").exists():
+        yield kb and str(kb.resolve()), None
+        return
+    if any(kb.glob("segment-*")):
+        raise FormatError(f"{kb}: this index is damaged or unfinished (it has no manifest)")
+    source = Source(kb, "entities")
+    encoder = replace(models, device=models.device.partition(",")[0]).load(quiet=True)
+    with tempfile.TemporaryDirectory(prefix=".typevec-", dir=parent) as folder:
+        size = len(Index.build(source.entities(), encoder, folder=folder, progress=_advise))
+        if not size:
+            raise InputError(f"{kb} holds no entities")
+        yield folder, source.checksum()
+
+
+def _advise(done: int, total: int) -> None:
+    if total > _WORTH_AN_INDEX and done <= TEXT_ROWS:
+        log.warning(
+            "Embedding %d entities; `typevec index build` would keep them for next time", total
+        )

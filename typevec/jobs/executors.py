@@ -1,0 +1,149 @@
+"""Where shards run: in this process, or in several, each with a device or a share of the cores."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol
+
+from typevec.errors import TypevecError
+from typevec.jobs.shards import Plan, Shard, Shards, run_shard
+from typevec.jobs.task import Task, Worker
+from typevec.runtime.devices import choose_device, usable_cores
+
+OnRows = Callable[[int, int], None]  # a shard's number, and some more of its rows
+
+
+class JobRunner(Protocol):
+    def describe(self, task: Task) -> tuple[dict[str, Any], str]:
+        """The settings that its workers will have, and in words where they run."""
+
+    def run(self, plan: Plan, shards: Shards, on_rows: OnRows) -> Iterator[Shard]:
+        """Run the shards that have records, and yield every shard once it is finished."""
+
+
+class LocalRunner:
+    """`devices` lists one or more. `workers` is how many processes share them."""
+
+    def __init__(self, devices: Sequence[str], workers: int | None = None) -> None:
+        self._devices = list(devices)
+        self._processes = max(workers or 1, len(devices))
+        self._worker: Worker | None = None
+
+    def describe(self, task: Task) -> tuple[dict[str, Any], str]:
+        if len(self._devices) > 1:
+            if len({choose_device(device).kind for device in self._devices}) > 1:
+                raise TypevecError("a job runs on GPUs or on the CPU, whose precisions differ")
+            task = task.on(device=self._devices[0])
+        self._worker = task.open()
+        if len(self._devices) == 1:
+            self._devices = [self._worker.encoder.device]
+        processes = f" ({self._processes} processes)" * (self._processes > 1)
+        return self._worker.settings(), ",".join(self._devices) + processes
+
+    def run(self, plan: Plan, shards: Shards, on_rows: OnRows) -> Iterator[Shard]:
+        if self._processes > 1:
+            return self._in_processes(plan, shards)
+        return self._in_threads(plan, shards, on_rows)
+
+    def _in_threads(self, plan: Plan, shards: Iterable[Shard], on_rows: OnRows) -> Iterator[Shard]:
+        """Two at a time, so that the device has work while a shard is being read or written."""
+        worker, stopping = self._worker or plan.open(), threading.Event()
+
+        def run(shard: Shard) -> None:
+            def count(rows: int) -> None:
+                if stopping.is_set():
+                    raise InterruptedError
+                on_rows(shard.number, rows)
+
+            count(0)
+            run_shard(worker, plan, shard, count)
+
+        with ThreadPoolExecutor(2, "typevec-shard") as pool:
+            try:
+                yield from _in_order(pool, run, shards, ahead=2)
+            finally:
+                stopping.set()
+
+    def _in_processes(self, plan: Plan, shards: Iterable[Shard]) -> Iterator[Shard]:
+        self._worker = None
+        context = multiprocessing.get_context("spawn")
+        threads = plan.task.models.threads or max(1, usable_cores() // self._processes)
+        places = context.SimpleQueue()
+        for number in range(self._processes):
+            places.put({"device": self._devices[number % len(self._devices)], "threads": threads})
+        others = set(multiprocessing.active_children())
+        with ProcessPoolExecutor(self._processes, context, _start, (plan, places)) as pool:
+            try:
+                yield from _in_order(pool, _run, shards, ahead=2 * self._processes)
+            except BaseException as error:
+                for process in set(multiprocessing.active_children()) - others:
+                    process.kill()
+                if isinstance(error, BrokenProcessPool):
+                    raise TypevecError(
+                        "a worker died, perhaps for lack of memory; the same command resumes the job"
+                    ) from None
+                raise
+
+
+def _in_order(
+    pool: Executor, run: Callable[[Shard], None], shards: Iterable[Shard], ahead: int
+) -> Iterator[Shard]:
+    """In order, so that the bad row that stops a job is always its first."""
+    running: deque[tuple[Shard, Future[None] | None]] = deque()
+
+    def oldest() -> Shard:
+        shard, future = running.popleft()
+        if future:
+            future.result()
+        return shard
+
+    for shard in shards:
+        future = None if shard.records is None else pool.submit(run, shard)
+        running.append((replace(shard, records=None), future))
+        while len(running) > ahead or (running and (not running[0][1] or running[0][1].done())):
+            yield oldest()
+    while running:
+        yield oldest()
+
+
+class Resident:
+    """A worker in another process. It opens on its first shard, which then carries any error."""
+
+    def __init__(self, plan: Plan, placement: dict[str, Any]) -> None:
+        logging.getLogger("typevec").setLevel(logging.WARNING)
+        self._plan, self._placement = plan, placement
+
+    @cached_property
+    def _worker(self) -> Worker:
+        return self._plan.open(**self._placement)
+
+    def run(self, shard: Shard) -> None:
+        run_shard(self._worker, self._plan, shard)
+
+
+_resident: Resident
+
+
+def _start(plan: Plan, places: Any) -> None:
+    global _resident
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C stops
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _resident = Resident(plan, places.get())
+
+
+def _run(shard: Shard) -> None:
+    _resident.run(shard)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""Mentions -> candidates -> scores -> links."""

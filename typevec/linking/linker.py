@@ -1,0 +1,237 @@
+"""The linker: mentions in, links out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from typevec.encoder import Encoder
+from typevec.errors import InputError
+from typevec.files.memory import as_rows, row_chunks
+from typevec.files.results import ranked_lists, rounded, with_keys, with_ranks
+from typevec.files.rows import Row
+from typevec.index.index import Index
+from typevec.linking import links, scoring, trust
+from typevec.linking.evidence import Evidence, known_rows
+from typevec.linking.links import Link
+from typevec.linking.pairs import SIGNALS, Pairs
+from typevec.linking.spotting import find_names
+from typevec.records import Entity, Item, Mention, as_candidates
+from typevec.vectors import TypeVectors
+
+_HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
+
+
+@dataclass(frozen=True)
+class LinkOptions:
+    """`top` is how many candidates are listed, and `type` one that the entities should have.
+
+    `min_confidence` replaces the default decision, the likeliest answer, by a threshold on the
+    best candidate. `cosine_only` is the paper's method.
+    """
+
+    top: int = 5
+    explain: bool = False
+    cosine_only: bool = False
+    min_confidence: float | None = None
+    type: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.top < 1:
+            raise InputError(f"top is {self.top}; it must be at least 1")
+        if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
+            raise InputError(f"min_confidence is {self.min_confidence}; it must lie in [0, 1]")
+        if self.cosine_only and (self.min_confidence is not None or self.type):
+            raise InputError("ranking by cosine only takes neither a least confidence nor a type")
+
+
+class Linker:
+    """Links mentions to an index's entities, or to the candidates that they carry.
+
+    Keyword options are those of `LinkOptions`; `link` can override them for one call.
+    """
+
+    def __init__(self, encoder: Encoder, index: Index | None = None, **options: Any) -> None:
+        self.has_index = index is not None
+        self.index = Index.build([], encoder) if index is None else index
+        self.encoder = self.index.fit_encoder(encoder)
+        self.options = LinkOptions(**options)
+        self._proved: tuple[object, trust.Trust] | None = None
+        if self.options.type:
+            self.index.type_id(self.options.type)
+
+    def link(self, mentions: Iterable[Any], **options: Any) -> list[Link]:
+        """One link a mention, in order. A `str` is a plain document, whose names are found."""
+        return list(self.stream(mentions, **options))
+
+    def stream(self, mentions: Iterable[Any], **options: Any) -> Iterator[Link]:
+        for table in self.link_rows(as_rows(mentions, "link"), **options):
+            yield from links.to_links(table)
+
+    def link_rows(
+        self, rows: Iterable[Row], kept: Mapping[str, pa.DataType] | None = None, **options: Any
+    ) -> Iterator[pa.Table]:
+        """Links as Arrow tables, a chunk at a time."""
+        chosen = replace(self.options, **options)
+        for chunk, evidence in self.evidence(rows):
+            yield with_keys(chunk, self.decide(evidence, chosen), kept or {})
+
+    def check(self, row: Row) -> None:
+        """Refuse a row that cannot be linked."""
+        for mention in row.items:
+            assert isinstance(mention, Mention)
+            given = as_candidates(mention.candidates or ())
+            if ids := [c.entity for c in given if isinstance(c.entity, str)]:
+                known_rows(self.index.catalogue, ids)
+        lacks = row.kind == "plain" or any(getattr(m, "candidates", ()) is None for m in row.items)
+        if lacks and not self.has_index:
+            raise InputError("a mention with no candidates needs a knowledge base: give --kb")
+
+    def evidence(self, rows: Iterable[Row]) -> Iterator[tuple[list[Row], Evidence]]:
+        """Embed chunks of rows, with their inline entities, while earlier ones are being linked."""
+        chunks = row_chunks(map(self._with_names_found, rows), self.encoder.rows_at_once())
+        for (chunk, items), vectors in self.encoder.pipeline(
+            ((chunk, items), items) for chunk in chunks for items in [_items(chunk)]
+        ):
+            yield chunk, self._evidence(items, vectors)
+
+    def decide(self, evidence: Evidence, options: LinkOptions) -> pa.Table:
+        """One row for each of the evidence's mentions."""
+        count = len(evidence.mentions)
+        if options.cosine_only:
+            pairs = evidence.gather_for_cosine()
+            parts = None
+            scores = pairs["cosine"].astype(np.float64)
+        else:
+            pairs = self.gather(evidence, options.type)
+            parts = self._parts(evidence, pairs)
+            scores = parts.sum(axis=1)
+        rows, which = np.unique(pairs.row, return_inverse=True)
+        ids = np.array(evidence.labels(rows, "id"), object)
+        id_rank = np.argsort(np.argsort(ids))[which]  # ties go by id, never by the order given
+        order = np.lexsort((id_rank, -scores.round(9), pairs.mention))
+        rank = np.arange(len(order)) - np.searchsorted(pairs.mention, pairs.mention)
+        order, rank = order[rank < options.top], rank[rank < options.top]
+        listed = pairs.take(order)
+        fields = {
+            "entity": pa.array(ids[which[order]], pa.string()),
+            "entity_name": pa.array(evidence.labels(listed.row, "name"), pa.string()),
+        }
+        best = np.full(count, -1)
+        best[listed.mention[rank == 0]] = np.flatnonzero(rank == 0)
+        answer = {}
+        if parts is not None:
+            chance, nil = scoring.probabilities(pairs, scores, count)
+            best_chance = np.append(chance[order], 0)[best]
+            least = nil if options.min_confidence is None else options.min_confidence
+            best[best_chance < least] = -1
+            fields["confidence"] = pa.array(rounded(chance[order]))
+            answer["confidence"] = rounded(np.where(best < 0, nil, best_chance))
+        cosines = rounded(np.minimum(listed["cosine"], 1))
+        fields["cosine"] = pa.array(cosines)
+        if options.explain:
+            vectors, _ = evidence.vectors(listed.row)
+            terms = links.products(evidence.queries[listed.mention], vectors)
+            shared, total = links.largest_shares(
+                terms, vectors.ids, self.encoder.types, links.SHOWN_TYPES
+            )
+            fields |= {"shared_types": shared, "other_types": pa.array(rounded(cosines - total))}
+            if parts is not None:
+                columns = np.broadcast_to(np.arange(len(SIGNALS)), parts[order].shape)
+                fields["signals"], _ = links.largest_shares(
+                    parts[order], columns, SIGNALS, len(SIGNALS)
+                )
+        chosen = pa.array(best, mask=best < 0)
+        table = {name: fields[name].take(chosen) for name in ("entity", "entity_name")} | answer
+        table["candidates"] = ranked_lists(listed.mention, count, fields)
+        if options.explain and (rules := self.encoder.rules):
+            fired = [[rules.rules[at].name for at in own] for own in rules.fired(evidence.mentions)]
+            table["rules"] = pa.array(fired, pa.list_(pa.string()))
+        return with_ranks(pa.table(table), options.top)
+
+    def gather(self, evidence: Evidence, hint: str | None = None) -> Pairs:
+        """The candidates of each mention, with all their signals."""
+
+        def score(pairs: Pairs) -> np.ndarray:
+            return np.asarray(self._parts(evidence, pairs).sum(axis=1))
+
+        if hint is None:
+            return evidence.gather(score)
+        pairs = evidence.gather(score, confident=np.inf)  # the sure one may be of another type
+        has_type = self.index.probability(*evidence.vectors(pairs.row), hint)
+        support = np.log(_HINT_MISSED + (1 - _HINT_MISSED) * has_type)
+        # A hint mostly ranks. Where no namesake has the type, the model may just not know them.
+        named = pairs["exact name"] + pairs["same words"] + pairs["misspelling"] > 0
+        best = pairs.greatest(np.where(named, support, -np.inf))
+        pairs["type hint"] = support - np.where(np.isfinite(best), best, 0) * (
+            1 - self.trust.types / 2
+        )
+        return pairs
+
+    @property
+    def trust(self) -> trust.Trust:
+        """What types prove on this index's own names. Measured once, and again after a change."""
+        catalogue = self.index.catalogue
+        if self._proved is None or self._proved[0] is not catalogue:
+            plain = self.encoder.with_rules(None)
+            proved = trust.prove(
+                catalogue, self._table, lambda ms: self._evidence(ms, plain.embed(ms))
+            )
+            self._proved = catalogue, proved
+        return self._proved[1]
+
+    def weights(self, given: bool = False) -> np.ndarray:
+        """The weight of each of SIGNALS, for candidates that are found or for those given."""
+        if own := (self.index.header.scoring or {}).get("given" if given else "found"):
+            return scoring.as_array(own)
+        if given:
+            return scoring.blend(self._table, "given", self.trust.types if len(self.index) else 1)
+        return self.trust.weights(self._table)
+
+    def _parts(self, evidence: Evidence, pairs: Pairs) -> np.ndarray:
+        """Each signal's part of each pair's log-odds, [pairs, SIGNALS]."""
+        parts = np.zeros(pairs.signals.shape)
+        for given in np.unique(evidence.given[pairs.mention]).tolist():
+            own = evidence.given[pairs.mention] == given
+            readable = evidence.readable[pairs.mention]
+            parts[own & readable] = pairs.signals[own & readable] * self.weights(given)
+            if (own & ~readable).any():  # its types say nothing of it
+                situation = "given" if given else self.trust.situation
+                wary = scoring.blend(self._table, situation, 0)
+                parts[own & ~readable] = pairs.signals[own & ~readable] * wary
+        return parts
+
+    @cached_property
+    def _table(self) -> scoring.Table:
+        return scoring.load_table(self.encoder.model.folder)
+
+    def _with_names_found(self, row: Row) -> Row:
+        if not self.has_index:
+            self.check(row)
+        if row.kind != "plain":
+            return row
+        spans = find_names(self.index.catalogue, row.text)
+        return replace(row, items=[Mention(row.text, *span, id=row.id) for span in spans])
+
+    def _evidence(self, items: Sequence[Item], vectors: TypeVectors) -> Evidence:
+        mentions = [item for item in items if isinstance(item, Mention)]
+        inline = [item for item in items if isinstance(item, Entity)]
+        return Evidence(
+            self.index.catalogue,
+            mentions,
+            self.index.queries(vectors[: len(mentions)]),
+            self.encoder.can_read([mention.words for mention in mentions]),
+            inline,
+            self.index.normalise(vectors[len(mentions) :].cut(self.index.catalogue.k)),
+            self.encoder.mentions.device.gpu,
+        )
+
+
+def _items(rows: Sequence[Row]) -> list[Item]:
+    """The mentions, then each inline entity once."""
+    mentions = [item for row in rows for item in row.items if isinstance(item, Mention)]
+    given = (c.entity for m in mentions if m.candidates for c in as_candidates(m.candidates))
+    return [*mentions, *dict.fromkeys(entity for entity in given if isinstance(entity, Entity))]
