@@ -14,6 +14,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,20 @@ import pyarrow.parquet as pq
 from linker_examples import Json, kind_of, roughen
 from unseen_links import allowance, dump_links
 
-from typevec import Encoder, Entity, Index, Linker, Mention
+from typevec import Candidate, Encoder, Entity, Index, Linker, Mention
 from typevec.files.memory import as_rows
+from typevec.files.rows import Row
 from typevec.linking import scoring
-from typevec.linking.calibration import Labelled, label
+from typevec.linking.calibration import Labelled, golds, label
+from typevec.linking.evidence import Evidence
 from typevec.linking.pairs import SIGNALS
 
+Chunks = list[tuple[list[Row], Evidence]]
+Lower = Callable[[Labelled], None]
+
 PULL = 1.0
+# Chosen on the development half of the linking sets; see `benchmarks/linking.py`.
+HIDDEN = 0.45  # the chance that an entity with no other link is left out of the knowledge base
 STRANGERS = 30_000  # entities in a catalogue besides those that the passages link to
 # Only the signals that every giver of candidates has.
 NOT_GIVEN = ("popularity", "longer mention is NIL")
@@ -43,17 +51,26 @@ class World:
     entities: list[Json]
     vectors: pa.Table
     counts: Counter[tuple[str, str]]
-    rows: list[Json]
+    linked: set[str]
     hidden: set[str]
+    copies: set[str]
     rng: random.Random
+
+    @cached_property
+    def uses_of_words(self) -> Counter[str]:
+        uses = Counter[str]()
+        for (words, _), count in self.counts.items():
+            uses[words] += count
+        return uses
 
     def index(self, situation: str) -> Index:
         """`whole` has every entity; the others lack the hidden ones, whose mentions are NIL."""
-        linked = {m["gold"] for row in self.rows for m in row.get("mentions", [row])}
         share = STRANGERS / len(self.entities) if situation in ("described", "names") else 1
+        copies = self.copies if situation in ("described", "names") else set()
         chosen = [
             (situation == "whole" or e["name"] not in self.hidden)
-            and (e["name"] in linked or self.rng.random() < share)
+            and e["name"] not in copies
+            and (e["name"] in self.linked or self.rng.random() < share)
             for e in self.entities
         ]
         entities = [
@@ -73,42 +90,56 @@ class World:
         if situation in ("counted", "whole"):
             return Entity(name, entity["description"], aliases=aliases)
         # A curated catalogue lists the usual synonyms, or none, and no counts.
-        usual = [a for a, count in aliases.items() if count >= 0.1 * max(aliases.values())]
+        usual = [
+            a
+            for a, count in aliases.items()
+            if count >= 0.1 * max(aliases.values()) and count >= 0.3 * self.uses_of_words[a]
+        ]
         description = entity["description"] if situation == "described" else ""
         return Entity(name, description, aliases=usual if self.rng.random() < 0.7 else ())
 
 
-def with_candidates(world: World, linker: Linker) -> list[Json]:
-    """The rows, with ten candidates a mention as a name-based retriever would give them."""
-    rows = orjson.loads(orjson.dumps(world.rows))
-    mentions = iter([m for row in rows for m in row.get("mentions", [row])])
-    for _, evidence in linker.evidence(as_rows(world.rows, "link")):
+def with_candidates(world: World, chunks: Chunks) -> Chunks:
+    """Each mention with ten candidates, as a retriever that goes by names would give them."""
+    given = []
+    for rows, evidence in chunks:
+        mentions = []
+        right = [gold for row in rows for gold in golds(row)]
         pairs = evidence.gather(lambda p: np.zeros(len(p)), confident=np.inf)
         pairs = pairs.take(pairs["exact name"] + pairs["near name"] > 0)
         ids = evidence.labels(pairs.row, "id")
         mass = np.expm1(pairs["alias count"]) + 0.3 * pairs["exact name"]
         mass += 0.02 * pairs["similarity"] ** 2 * (1 + pairs["popularity"])
         bounds = np.searchsorted(pairs.mention, np.arange(len(evidence.mentions) + 1))
-        for start, end in zip(bounds, bounds[1:], strict=False):
-            mention = next(mentions)
+        for mention, gold, start, end in zip(
+            evidence.mentions, right, bounds, bounds[1:], strict=False
+        ):
             # A user's priors come from other text, so they fit less well than Wikipedia's own.
             noisy = {
                 ids[at]: float(mass[at]) * world.rng.lognormvariate(0, 1.5)
                 for at in range(start, end)
             }
             best = sorted(noisy, key=noisy.__getitem__, reverse=True)[:10]
-            if mention["gold"] not in best and world.rng.random() < 0.6:
-                best.insert(world.rng.randint(0, len(best)), mention["gold"])
+            if gold and gold not in best and world.rng.random() < 0.85:
+                best.insert(world.rng.randint(0, len(best)), gold)
             by_rank = world.rng.random() < 0.5 or not set(best) <= set(noisy)
             priors = [1 / rank if by_rank else noisy[c] for rank, c in enumerate(best, 1)]
-            mention["candidates"] = [
-                {"id": c, "prior": p} for c, p in zip(best, priors, strict=True)
-            ]
-    return rows
+            mentions.append(replace(mention, candidates=[*map(Candidate, best, priors)]))
+        given.append((rows, replace(evidence, mentions=mentions)))
+    return given
+
+
+def originals(entities: list[Json], uses: Counter[str]) -> dict[str, str]:
+    """A redirect is in the data as a copy of its target. Links to it mean the most linked copy."""
+    by_uses = sorted(
+        (e for e in entities if len(e["description"]) >= 50), key=lambda e: uses[e["name"]]
+    )
+    most_linked = {entity["description"].lower(): entity["name"] for entity in by_uses}
+    return {entity["name"]: most_linked[entity["description"].lower()] for entity in by_uses}
 
 
 def fit_situation(
-    situation: str, linker: Linker, rows: list[Json], lower: Callable[[Labelled], None]
+    situation: str, linker: Linker, chunks: Chunks, lower: Lower
 ) -> dict[str, dict[str, float]]:
     """Which candidates are sought depends on the weights, so they are gathered twice."""
     frozen = NOT_GIVEN if situation == "given" else ()
@@ -116,13 +147,15 @@ def fit_situation(
     for _ in range(1 if situation == "given" else 2):
         own = {**scoring.as_mapping(weights), "base": float(weights[0]) or -1.0}
         linker.index.header = replace(linker.index.header, scoring={"found": own, "given": own})
-        labelled = label(linker, as_rows(rows, "link"))
+        labelled = label(
+            linker, ((r, replace(e, catalogue=linker.index.catalogue)) for r, e in chunks)
+        )
         lower(labelled)
         weights = scoring.fit(labelled.pairs, labelled.is_gold, zero, PULL, frozen)
     wary = scoring.fit(labelled.pairs, labelled.is_gold, zero, PULL, frozen + scoring.TRUSTED_ONLY)
     print(
-        f"{situation}: {len(labelled.is_nil):,} mentions, {labelled.is_nil.mean():.0%} NIL; "
-        f"fitted accuracy {labelled.right(weights).mean():.1%}, wary {labelled.right(wary).mean():.1%}"
+        f"{situation}: {len(labelled.is_nil):,} mentions, {labelled.is_nil.mean():.0%} NIL",
+        flush=True,
     )
     return {"trusted": scoring.as_mapping(weights), "wary": scoring.as_mapping(wary)}
 
@@ -139,12 +172,8 @@ def links_of(passages: list[Json]) -> list[tuple[Mention, str]]:
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("data", "vectors", "model"):
-        parser.add_argument(name, type=Path)
-    args = parser.parse_args()
-    rng, encoder, wikipedia = random.Random(0), Encoder.load(args.model), args.data / "wikipedia"
+def prepare(data: Path, vectors: Path, encoder: Encoder) -> tuple[World, Linker, Chunks, Lower]:
+    rng, wikipedia = random.Random(0), data / "wikipedia"
     entities, passages = (
         [*map(orjson.loads, gzip.open(wikipedia / f"{name}.jsonl.gz"))]
         for name in ("entities", "passages")
@@ -155,31 +184,50 @@ def main() -> None:
     uses = Counter[str]()
     for (_, gold), count in counts.items():
         uses[gold] += count
-    # What a knowledge base lacks is mostly what is seldom linked.
-    hidden = {e["name"] for e in entities if rng.random() < 0.6 / (1 + uses[e["name"]]) ** 0.4}
     kinds = {entity["name"]: kind_of(entity) for entity in entities}
     rows = [row for passage in held_out for row in roughen(passage, kinds, rng)]
-    hidden &= {m["gold"] for passage in held_out for m in passage["mentions"]}
-    world = World(encoder, entities, pq.read_table(args.vectors), counts, rows, hidden, rng)
+    own = [
+        (m.words, g) for r in as_rows(rows, "link") for m, g in zip(r.items, golds(r), strict=True)
+    ]
+    other_uses = np.array([all_counts[link] - 1 for link in own])
+    original, linked = originals(entities, uses), set()
+    copies = {name for name in original if uses[name] < uses[original[name]]}
+    for mention in (mention for row in rows for mention in row.get("mentions", [row])):
+        if mention["gold"] in copies:
+            mention["gold"] = original[mention["gold"]]
+        linked.add(mention["gold"])
+    # What a knowledge base lacks is mostly what is seldom linked.
+    hidden = {name for name in sorted(linked) if rng.random() < HIDDEN / (1 + uses[name]) ** 0.4}
+    world = World(encoder, entities, pq.read_table(vectors), counts, linked, hidden, copies, rng)
 
-    whole = world.index("whole")
+    linker = Linker(encoder, world.index("whole"))
     trained = {(p["page"], m["gold"]) for p in passages for m in p["mentions"]}
     new = dump_links(wikipedia / "dump-sample.xml.bz2", kinds)
     unseen = [link for page, link in new if (page, link[1]) not in trained]
-    deflate = allowance(encoder, whole, links_of(held_out[::3]), unseen, all_counts)
-    own = [(m.words, l["gold"]) for r in as_rows(rows, "link") for m, l in zip(r.items, r.labels)]
-    other_uses = np.array([all_counts[link] - 1 for link in own])
+    deflate = allowance(encoder, linker.index, links_of(held_out[::3]), unseen, all_counts)
 
     def lower(labelled: Labelled) -> None:
         pairs, gold = labelled.pairs, labelled.is_gold
-        pairs["cosine"][gold] = deflate(pairs["cosine"][gold], other_uses[pairs.mention[gold]])
+        cosine, factor = pairs["cosine"], np.ones(len(other_uses))
+        lowered = deflate(cosine[gold], other_uses[pairs.mention[gold]])
+        factor[pairs.mention[gold]] = lowered / np.maximum(cosine[gold], 1e-6)
+        # The gold's rivals resemble it, and so have a part of its excess.
+        cosine *= factor[pairs.mention] ** np.where(gold, 1, 0.5)
         scoring.derive_cosine_signals(pairs)
 
-    given = Linker(encoder, whole)
-    table = {"given": fit_situation("given", given, with_candidates(world, given), lower)}
+    return world, linker, list(linker.evidence(as_rows(rows, "link"))), lower
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("data", "vectors", "model"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    world, whole, chunks, lower = prepare(args.data, args.vectors, Encoder.load(args.model))
+    table = {"given": fit_situation("given", whole, with_candidates(world, chunks), lower)}
     for situation in ("counted", "described", "names"):
-        linker = Linker(encoder, world.index(situation))
-        table[situation] = fit_situation(situation, linker, rows, lower)
+        linker = Linker(world.encoder, world.index(situation))
+        table[situation] = fit_situation(situation, linker, chunks, lower)
     scoring.save_table(args.model, table)
 
 

@@ -30,10 +30,24 @@ def roughen(passage: Json, kinds: dict[str, str | None], rng: random.Random) -> 
     text = "".join(pieces) + text[at:]
     if rng.random() < 0.08 and len(text.lower()) == len(text):
         text = text.lower()
-    if rng.random() < 0.06:
+    chance = rng.random()
+    if chance < 0.05:  # a column of names
         yield from ({"mention": text[m["start"] : m["end"]], "gold": m["gold"]} for m in mentions)
+    elif chance < 0.35:
+        yield from (_snippet(text, mention, rng) for mention in mentions)
     else:
         yield {"text": text, "mentions": mentions}
+
+
+def _snippet(text: str, mention: Json, rng: random.Random) -> Json:
+    """A headline's worth of context: the mention's own or, to mislead, another place's."""
+    words, start, end = text[mention["start"] : mention["end"]], mention["start"], mention["end"]
+    if rng.random() < 0.5:
+        start = end = rng.choice([0, *(gap.start() for gap in re.finditer(" ", text))])
+    before = text[:start].split()[::-1][: rng.randint(0, 6)][::-1]
+    snippet = " ".join([*before, words, *text[end:].split()[: rng.randint(1, 8)]])
+    start = len(" ".join([*before, ""]))
+    return {"text": snippet, "start": start, "end": start + len(words), "gold": mention["gold"]}
 
 
 def _later_surnames(

@@ -54,10 +54,8 @@ def allowance(
         return [np.quantile(cosines[band == b], QUANTILES) for b in range(len(BANDS) + 1)]
 
     trained, new = quantiles(seen, 1), quantiles(unseen, 0)
-    print(
-        "median gold cosine, trained and new text:",
-        [(round(a[10], 2), round(b[10], 2)) for a, b in zip(trained, new, strict=True)],
-    )
+    for least, a, b in zip([0, *BANDS], trained, new, strict=True):
+        print(f"{least} or more other uses: median cosine {a[10]:.2f} trained, {b[10]:.2f} new")
 
     def lower(cosines: np.ndarray, other_uses: np.ndarray) -> np.ndarray:
         mapped = [np.interp(cosines, *pair) for pair in zip(trained, new, strict=True)]

@@ -13,7 +13,7 @@ import numpy as np
 from typevec.errors import InputError, ModelError
 from typevec.export.cache import Graphs
 from typevec.export.sources import load_model
-from typevec.masks import Mask
+from typevec.masks import Mask, key_of
 from typevec.model import BUILT_IN, Model
 from typevec.records import Entity, Item, Mention
 from typevec.rules import Rules
@@ -151,7 +151,7 @@ class Encoder:
     @property
     def origin(self) -> Origin:
         entity_model = self.entities.graphs.model
-        return Origin(self.model.fingerprint, entity_model.fingerprint, self.mask and self.mask.key)
+        return Origin(self.model.fingerprint, entity_model.fingerprint, key_of(self.mask))
 
     def width(self, top_k: int | None = None) -> int:
         """How many types a vector holds, before rules."""
@@ -166,7 +166,7 @@ class Encoder:
         """The same models, with their heads cut to a mask's types."""
         other = copy.copy(self)
         other.mask, other.top_k = mask, top_k or self.top_k
-        if (mask and mask.key) != self.origin.mask:
+        if key_of(mask) != self.origin.mask:
             other._engines = [runner.engine(mask) for runner in self._runners]
         return other
 

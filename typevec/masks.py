@@ -67,6 +67,10 @@ class Mask:
         return hashlib.sha256("\n".join(sorted(self.weights)).encode()).hexdigest()[:16]
 
 
+def key_of(mask: Mask | None) -> str | None:
+    return mask.key if mask else None
+
+
 def _checked(name: str, weight: float) -> float:
     if not 0 <= weight <= 1:
         raise InputError(f"the weight of {name!r} is {weight}; it must lie in [0, 1]")

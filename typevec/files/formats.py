@@ -132,7 +132,10 @@ def _excel(file: IO[bytes], dialect: Dialect) -> Content:
     if dialect.sheet is not None and dialect.sheet not in book.sheet_names:
         raise InputError(f"there is no sheet {dialect.sheet!r}, only {book.sheet_names}")
     names = [dialect.sheet] if dialect.sheet else book.sheet_names
-    sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+    sheets = {
+        n: book.get_sheet_by_name(n, load_merged_cells=False).to_python(skip_empty_area=False)
+        for n in names
+    }
     fitting = [n for n in names if _header_row(sheets[n][:_HEADER_WITHIN], dialect) is not None]
     if len(fitting) > 1:
         raise InputError(f"the sheets {fitting} all hold rows; choose one with --sheet")

@@ -67,6 +67,7 @@ class Source:
     def __init__(self, path: StrPath, purpose: Purpose, options: ReadOptions | None = None) -> None:
         self.options = options = options or ReadOptions()
         self.purpose = purpose
+        self.path = Path(path)
         self.files = _expand(path, options.format)
         self.fraction = 0.0  # of the input that has been read, where that is known
         try:
@@ -119,11 +120,10 @@ class Source:
                         if self.purpose != "link":
                             continue
                         cells = dict.fromkeys(content.columns, "")
-                    elif isinstance(cells, dict) and all(map(is_missing, cells.values())):
-                        if not (self.purpose == "link" and (len(cells) == 1 or in_table)):
-                            continue
+                    elif _is_empty(cells) and not (in_table and self.purpose == "link"):
+                        continue
                     if size and count % 16 == 1:
-                        read = size * count / content.size if content.size else raw.tell()
+                        read = size * count / content.size if content.size else _position(raw, size)
                         by_limit = number / self.options.limit if self.options.limit else 0
                         self.fraction = max((done + read) / total, by_limit)
                     yield Record(name, row, number, cells, in_table)
@@ -246,6 +246,15 @@ def _json_columns(content: formats.Content) -> dict[str, pa.DataType]:
                 columns[key] = pa.json_()
             columns.setdefault(key, pa.string())
     return columns
+
+
+def _is_empty(cells: object) -> bool:
+    return isinstance(cells, dict) and all(map(is_missing, cells.values()))
+
+
+def _position(raw: IO[bytes], size: int) -> int:
+    """A reader closes its file when it has read to the end."""
+    return size if raw.closed else raw.tell()
 
 
 def _label(path: Path) -> str:

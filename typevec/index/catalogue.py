@@ -90,6 +90,13 @@ class Catalogue:
             popularity[at] = segment.names.popularity[own]
         return popularity
 
+    def description_keys(self, rows: np.ndarray) -> np.ndarray:
+        """A hash of each row's description, or 0 for a short one."""
+        keys = np.zeros(len(rows), np.int64)
+        for segment, at, own in self._split(rows):
+            keys[at] = segment.description_keys[own]
+        return keys
+
     def cosines(self, queries: UnitVectors, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """As `pair_cosines`."""
         cosines = np.zeros(len(rows), np.float32)

@@ -19,7 +19,7 @@ from typevec.index.embedded import Embedded
 from typevec.index.segment import TEXT_ROWS, Block, from_text, to_text, write_segment
 from typevec.index.sparse import UnitVectors, normalise
 from typevec.index.store import Header, Part
-from typevec.masks import unknown_type
+from typevec.masks import key_of, unknown_type
 from typevec.records import Entity, UniqueIds
 from typevec.vectors import Origin, TypeVectors
 
@@ -269,7 +269,7 @@ class Index:
     def fit_encoder(self, encoder: "Encoder", role: str = "model") -> "Encoder":
         """The encoder with this index's mask and `top_k`, or an error if it does not belong."""
         mask = self.header.mask
-        self._check(replace(encoder.origin, mask=mask and mask.key), "this encoder", role)
+        self._check(replace(encoder.origin, mask=key_of(mask)), "this encoder", role)
         if encoder.mask is not None and encoder.mask != mask:
             raise ModelError("an index's own mask applies by itself, and this is another one")
         return encoder.with_mask(mask, self.header.top_k)

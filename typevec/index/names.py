@@ -10,11 +10,11 @@ import xxhash
 from scipy import sparse
 
 from typevec.index.arrays import mapped, ranges
-from typevec.index.spelling import TRIGRAM_BUCKETS, fold, stems, trigrams, unqualified
+from typevec.index.spelling import TRIGRAM_BUCKETS, before_comma, fold, stems, trigrams, unqualified
 
 # One spelling of one entity's name. `spelling` is a hash of it as written.
 POSTING = np.dtype([("row", "<u4"), ("count", "<f4"), ("spelling", "<u4"), ("flags", "u1")])
-TITLE, UNQUALIFIED, LOWER_CASE, UPPER_CASE = 1, 2, 4, 8
+TITLE, UNQUALIFIED, LOWER_CASE, UPPER_CASE, BEFORE_COMMA, LISTED = 1, 2, 4, 8, 16, 32
 
 _POSTINGS_PER_QUERY = 6000
 _BLOCK = 100_000
@@ -30,13 +30,14 @@ def write_names(folder: Path, entities: Iterable[tuple[str, list[tuple[str, floa
     rows, counts, spellings, flags = array("I"), array("f"), array("I"), array("B")
     size = 0
     for size, (name, aliases) in enumerate(entities, 1):
-        bare = unqualified(name)
-        for spelling, count in {name: 0.0, bare: 0.0, **dict(aliases)}.items():
+        bare, listed = unqualified(name), {name: 0.0} | dict(aliases)
+        kinds = {before_comma(bare): BEFORE_COMMA, bare: UNQUALIFIED, name: TITLE}
+        for spelling, count in (dict.fromkeys(kinds, 0.0) | listed).items():
             keys.append(fold(spelling))
             rows.append(size - 1)
             counts.append(count)
             spellings.append(spelling_hash(spelling))
-            kind = TITLE if spelling == name else UNQUALIFIED if spelling == bare else 0
+            kind = kinds.get(spelling, 0) | LISTED * (spelling in listed)
             flags.append(kind | LOWER_CASE * spelling.islower() | UPPER_CASE * spelling.isupper())
     trie = marisa_trie.Trie(keys)
     (folder / "names.marisa").write_bytes(trie.tobytes())

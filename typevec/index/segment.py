@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -18,7 +19,7 @@ from typevec import storage
 from typevec.errors import FormatError, InputError
 from typevec.index.arrays import mapped
 from typevec.index.candidates import Candidates, Settings
-from typevec.index.names import Names, write_names
+from typevec.index.names import Names, spelling_hash, write_names
 from typevec.index.sparse import UnitVectors
 from typevec.records import Entity
 from typevec.vectors import widen
@@ -35,6 +36,7 @@ TEXT = pa.schema(
     }
 )
 _LABELS = pa.schema({"id": pa.large_string(), "name": pa.large_string()})
+_TELLING = 50  # characters, from which two entities with one description are duplicates
 _FAISS = "candidates.faiss"
 
 Block = tuple[UnitVectors, np.ndarray]  # some vectors, and their lengths before normalising
@@ -81,6 +83,7 @@ class Segment:
         }
         self.vectors = _stored_vectors(folder, types)
         self.lengths = mapped(folder / "lengths.npy")
+        self.description_keys = mapped(folder / "description_keys.npy")
         self.labels = pa.ipc.open_file(self._files["labels.arrow"]).get_batch(0)
         self.names = Names(folder)
         self._ids = marisa_trie.Trie().mmap(str(folder / "ids.marisa"))
@@ -113,7 +116,8 @@ class Segment:
         return _read_text(self._text_file())
 
     def entities(self, rows: np.ndarray) -> list[Entity]:
-        file, found = self._text_file(), {}
+        file = self._text_file()
+        found: dict[int, Entity] = {}
         for group in np.unique(rows // TEXT_ROWS).tolist():
             own = rows[rows // TEXT_ROWS == group]
             text = file.read_row_group(group, use_threads=False).take(own % TEXT_ROWS)
@@ -193,17 +197,20 @@ def _read_text(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
 
 
 def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> tuple[int, int]:
-    labels, described, waiting = [], 0, TEXT.empty_table()
+    labels, described, keys, waiting = [], 0, array("I"), TEXT.empty_table()
     with pq.ParquetWriter(folder / "entities.parquet", TEXT, compression="zstd") as writer:
         for batch in text:
             labels.append(batch.select(_LABELS.names).cast(_LABELS))
-            described += sum(map(bool, batch["description"].to_pylist()))
+            descriptions = batch["description"].to_pylist()
+            described += sum(map(bool, descriptions))
+            keys.extend(spelling_hash(d.lower()) if len(d) >= _TELLING else 0 for d in descriptions)
             waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch]).cast(TEXT)])
             while len(waiting) >= TEXT_ROWS:
                 writer.write_table(waiting.slice(0, TEXT_ROWS))
                 waiting = waiting.slice(TEXT_ROWS)
         if len(waiting):
             writer.write_table(waiting)
+    np.save(folder / "description_keys.npy", np.array(keys, np.uint32))
     whole = pa.concat_batches(labels)
     with pa.ipc.new_file(str(folder / "labels.arrow"), _LABELS) as file:
         file.write_batch(whole)

@@ -55,6 +55,12 @@ def unqualified(title: str) -> str:
     return _QUALIFIER.sub("", title) if title.endswith(")") else title
 
 
+def before_comma(title: str) -> str:
+    """`Boone, North Carolina` -> `Boone`."""
+    head, *rest = title.split(", ")
+    return head if rest and rest[0][:1].isupper() else title
+
+
 def stems(folded: str) -> list[str]:
     """A folded name's telling words: no `the`, no `Ltd`, and plurals made singular."""
     words = folded.split()

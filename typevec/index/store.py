@@ -74,7 +74,11 @@ def _open(folder: Path, fields: dict[str, Any], thorough: bool) -> tuple[str, He
         raise ValueError("its manifest has changed")
     revision, entries = fields.pop("revision"), fields.pop("segments")
     mask = fields["mask"] and Mask(fields["mask"])
-    rebuilt = {"origin": Origin(**fields["origin"]), "types": tuple(fields["types"]), "mask": mask}
+    rebuilt: dict[str, Any] = {
+        "origin": Origin(**fields["origin"]),
+        "types": tuple(fields["types"]),
+        "mask": mask,
+    }
     header = Header(**fields | rebuilt)
     dead = [np.array(entry.pop("removed"), np.int64) for entry in entries]
     abouts = [About.from_json(entry) for entry in entries]

@@ -38,9 +38,8 @@ def build_index(
     store.check_place(folder)
     status, shards = Status(), None
     if vectors is None and not source.is_stream:
-        deque(
-            source.entities(options.rejects and (lambda bad: None)), 0
-        )  # bad rows, before hours go by
+        # Bad rows and duplicates are met now, and not after hours of embedding.
+        deque(source.entities((lambda bad: None) if options.rejects else None), 0)
         vectors = shards = folder.resolve().with_name(f".{folder.resolve().name}.job")
         status = run_job(
             Task("embed", models), source, shards, options, sharded=True, report=report
@@ -69,7 +68,7 @@ def as_index(
 ) -> Iterator[tuple[str | None, str | None]]:
     """The folder of `kb` if it is an index. For entities, a temporary one and their checksum."""
     if kb is None or storage.manifest_path(kb, "index").exists():
-        yield kb and str(kb.resolve()), None
+        yield str(kb.resolve()) if kb else None, None
         return
     if any(kb.glob("segment-*")):
         raise FormatError(f"{kb}: this index is damaged or unfinished (it has no manifest)")

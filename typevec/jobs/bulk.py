@@ -71,6 +71,10 @@ def run_job(
 ) -> Status:
     """A single file is put together from shards, in a hidden folder beside it, at the end."""
     refuse_overwriting([output, options.rejects], [*source.files, *options.protected])
+    if sharded and source.path.resolve() in output.resolve().parents:
+        raise InputError(
+            f"{source.path} is an input, and would hold the shards; put them elsewhere"
+        )
     if sharded and output.is_file():
         raise InputError(f"{output} is a file, and shards need a folder")
     if not sharded:

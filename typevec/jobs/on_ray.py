@@ -19,6 +19,8 @@ class RayRunner:
     """One task reads and cuts the input. A pool of actors, which hold the sessions, does the rest."""
 
     def __init__(self, address: str, workers: int | None = None) -> None:
+        if address == "local":  # a new head node would look up the cloud's metadata service
+            raise TypevecError("--ray joins a running cluster; on one machine, use --workers")
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         self._ray = ray = need("ray", "ray", "--ray")
         need("ray.data", "ray", "--ray")
@@ -27,7 +29,8 @@ class RayRunner:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             except (OSError, ValueError) as error:
                 raise TypevecError(f"no Ray cluster answers at {address}: {error}") from error
-        self._workers = workers
+        self._workers = workers or 0
+        self._placement: dict[str, Any] = {}
         self._resources: dict[str, Any] = {}
 
     def describe(self, task: Task) -> tuple[dict[str, Any], str]:

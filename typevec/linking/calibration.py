@@ -11,6 +11,7 @@ from typevec.files.fields import as_text
 from typevec.files.memory import as_rows
 from typevec.files.rows import Row
 from typevec.linking import scoring
+from typevec.linking.evidence import Evidence
 from typevec.linking.linker import Linker
 from typevec.linking.pairs import Pairs
 
@@ -54,14 +55,19 @@ def golds(row: Row) -> list[str | None]:
 
 def checker(linker: Linker) -> Callable[[Row], object]:
     """Refuses a row that cannot be linked or has no gold."""
-    return lambda row: golds(row) and linker.check(row)
+
+    def check(row: Row) -> None:
+        golds(row)
+        linker.check(row)
+
+    return check
 
 
-def label(linker: Linker, rows: Iterable[Row]) -> Labelled:
+def label(linker: Linker, chunks: Iterable[tuple[list[Row], Evidence]]) -> Labelled:
     """Gather candidates as `link` would. A gold that the knowledge base lacks is NIL."""
     parts: list[Sequence[np.ndarray]] = []
     mentions = seen = 0
-    for chunk, evidence in linker.evidence(rows):
+    for chunk, evidence in chunks:
         gold = [entity for row in chunk for entity in golds(row)]
         pairs = linker.gather(evidence)
         ids = np.array(evidence.labels(pairs.row, "id"), object)
@@ -95,7 +101,7 @@ def calibrate(linker: Linker, rows: Iterable[Any]) -> dict[str, float]:
     index, earlier = linker.index, linker.index.header
     index.header = replace(earlier, scoring=None)  # so that the same labels give the same weights
     try:
-        labelled = label(linker, as_rows(rows, "link"))
+        labelled = label(linker, linker.evidence(as_rows(rows, "link")))
         defaults = {given: linker.weights(given) for given in (False, True)}
     finally:
         index.header = earlier

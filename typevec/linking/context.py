@@ -38,6 +38,9 @@ def abbreviations(text: str) -> dict[str, str]:
         clause = _SENTENCE_BREAK.split(text[max(0, match.start() - 200) : match.start()])[-1]
         words = clause.split()[-min(len(short) + 5, 2 * len(short)) :]
         long = _long_form(short, " ".join(words))
+        initials = words[-len(short) :]
+        if sorted(word[0].lower() for word in initials) == sorted(short.lower()):
+            long = " ".join(initials)  # in any order, as in "myotonic dystrophy (DM)"
         if long and len(long) > len(short) and short not in words[-len(long.split()) :]:
             defined[short] = long.strip("\"'“”")
     return defined

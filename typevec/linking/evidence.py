@@ -73,12 +73,8 @@ class Evidence:
 
     def measure(self, pairs: Pairs) -> Pairs:
         """Fill in the signals that do not depend on how a candidate was found."""
-        cosines = self.catalogue.cosines(self.queries, pairs.mention, pairs.row)
-        inline = pairs.row < 0
-        cosines[inline] = pair_cosines(
-            self.queries, pairs.mention[inline], self.inline_vectors[0], ~pairs.row[inline]
-        )
-        pairs["base"], pairs["cosine"] = 1, cosines
+        pairs["base"], pairs["cosine"] = 1, self._cosines(pairs)
+        pairs["short text"] = self._short_text[pairs.mention]
         pairs["lower-case mention"] = self._lower_case[pairs.mention]
         pairs["one-word mention"] = self._one_word[pairs.mention]
         pairs["popularity"] = np.log1p(self.catalogue.popularity(pairs.row))
@@ -91,6 +87,13 @@ class Evidence:
         pairs["name in context"] = shares
         derive_cosine_signals(pairs)
         return pairs
+
+    def _cosines(self, pairs: Pairs) -> np.ndarray:
+        cosines = self.catalogue.cosines(self.queries, pairs.mention, pairs.row)
+        inline = pairs.row < 0
+        own = self.inline_vectors[0]
+        cosines[inline] = pair_cosines(self.queries, pairs.mention[inline], own, ~pairs.row[inline])
+        return cosines
 
     def _with(self, pairs: Pairs, more: Pairs) -> Pairs:
         more = more.take(~np.isin(more.keys, pairs.keys))
@@ -221,6 +224,11 @@ class Evidence:
     @cached_property
     def _lower_case(self) -> np.ndarray:
         return np.array([mention.words.islower() for mention in self.mentions], bool)
+
+    @cached_property
+    def _short_text(self) -> np.ndarray:
+        """1 for a headline or less, falling to 0 for a paragraph."""
+        return np.interp([len(mention.text) for mention in self.mentions], [120, 400], [1, 0])
 
     @cached_property
     def _one_word(self) -> np.ndarray:

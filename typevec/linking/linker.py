@@ -93,9 +93,8 @@ class Linker:
     def evidence(self, rows: Iterable[Row]) -> Iterator[tuple[list[Row], Evidence]]:
         """Embed chunks of rows, with their inline entities, while earlier ones are being linked."""
         chunks = row_chunks(map(self._with_names_found, rows), self.encoder.rows_at_once())
-        for (chunk, items), vectors in self.encoder.pipeline(
-            ((chunk, items), items) for chunk in chunks for items in [_items(chunk)]
-        ):
+        tagged = (((chunk, own), own) for chunk in chunks for own in [_items(chunk)])
+        for (chunk, items), vectors in self.encoder.pipeline(tagged):
             yield chunk, self._evidence(items, vectors)
 
     def decide(self, evidence: Evidence, options: LinkOptions) -> pa.Table:
@@ -125,6 +124,8 @@ class Linker:
         answer = {}
         if parts is not None:
             chance, nil = scoring.probabilities(pairs, scores, count)
+            doubt = self._doubt(evidence)
+            chance, nil = chance * (1 - doubt[pairs.mention]), nil + doubt * (1 - nil)
             best_chance = np.append(chance[order], 0)[best]
             least = nil if options.min_confidence is None else options.min_confidence
             best[best_chance < least] = -1
@@ -190,6 +191,12 @@ class Linker:
         if given:
             return scoring.blend(self._table, "given", self.trust.types if len(self.index) else 1)
         return self.trust.weights(self._table)
+
+    def _doubt(self, evidence: Evidence) -> np.ndarray:
+        """For each mention. Weights from `calibrate` have met such cases, and need none."""
+        if evidence.given.all() or "found" in (self.index.header.scoring or {}):
+            return np.zeros(len(evidence.given))
+        return np.where(evidence.given, 0, scoring.DOUBT.get(self.trust.situation, 0))
 
     def _parts(self, evidence: Evidence, pairs: Pairs) -> np.ndarray:
         """Each signal's part of each pair's log-odds, [pairs, SIGNALS]."""

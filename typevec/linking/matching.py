@@ -10,16 +10,24 @@ from rapidfuzz.distance import OSA
 
 from typevec.index.arrays import ranges
 from typevec.index.catalogue import Catalogue
-from typevec.index.names import TITLE, UNQUALIFIED, UPPER_CASE, spelling_hash
+from typevec.index.names import BEFORE_COMMA, LISTED, TITLE, UNQUALIFIED, UPPER_CASE, spelling_hash
 from typevec.index.spelling import fold, stems
 from typevec.linking.pairs import COLUMN, Pairs, union
 
 MAX_NAMESAKES = 1000
-_NAMES_FETCHED, _NAMES_KEPT, _ENTITIES_A_LOOSE_NAME = 24, 8, 3
+_NAMES_FETCHED, _NAMES_KEPT, _ENTITIES_A_LOOSE_NAME = 30, 12, 3
 _LONGEST_NEAR_QUERY = 300
 _NUMBER = re.compile(r"\d+|\b[ivx]{1,4}\b")
 
-LIKENESS = ("same words", "misspelling", "part of name", "name is part", "other numbers")
+LIKENESS = (
+    "same words",
+    "misspelling",
+    "part of name",
+    "start of name",
+    "end of name",
+    "name is part",
+    "other numbers",
+)
 LIKENESS_COLUMNS = [COLUMN[signal] for signal in LIKENESS]
 
 
@@ -45,7 +53,7 @@ def likeness(mention: Words, name: Words) -> tuple[bool, ...]:
     if mention.ordered == name.ordered or mention.text.replace(" ", "") == name.text.replace(
         " ", ""
     ):
-        return True, False, False, False, False
+        return True, False, False, False, False, False, False
     slips = (len(mention.text) >= 5) + (len(mention.text) >= 12)
     same_numbers = mention.numbers == name.numbers
     misspelt = same_numbers and (
@@ -54,7 +62,9 @@ def likeness(mention: Words, name: Words) -> tuple[bool, ...]:
     )
     # Vitamin B is no slip for vitamin D.
     misspelt = misspelt and all(len(word) > 2 for word in mention.each ^ name.each)
-    return False, misspelt, mention.each < name.each, name.each < mention.each, not same_numbers
+    is_part = mention.each < name.each
+    starts, ends = name.text.startswith(f"{mention.text} "), name.text.endswith(f" {mention.text}")
+    return False, misspelt, is_part, starts, ends, name.each < mention.each, not same_numbers
 
 
 def exact_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[str]) -> Pairs:
@@ -70,11 +80,15 @@ def exact_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[
     upper = np.array([spelling.isupper() for spelling in distinct], bool)
     pairs["exact name"] = 1
     pairs["title"] = anywhere(postings["flags"] & TITLE)
+    if not catalogue.is_counted:  # where nothing was counted, someone chose each alias
+        pairs["listed name"] = anywhere(postings["flags"] & LISTED)
     pairs["title without qualifier"] = anywhere(postings["flags"] & UNQUALIFIED)
+    pairs["title before comma"] = anywhere(postings["flags"] & BEFORE_COMMA)
     pairs["same spelling"] = anywhere(postings["spelling"] == hashes[owner])
     short = np.array([len(spelling) <= 5 for spelling in distinct], bool)[pairs.mention]
     alike = anywhere((postings["flags"] & UPPER_CASE > 0) == upper[owner])
     pairs["acronym and word"] = short & ~alike
+    pairs["duplicate"] = _is_duplicate(catalogue, pairs)
     pairs["alias count"], pairs["alias share"] = np.log1p(counts), shares
     return _spread(pairs.take(_rank(pairs.mention, -counts) < MAX_NAMESAKES), which, mentions)
 
@@ -94,8 +108,8 @@ def near_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[s
     names = [words_of(name) for _, name in found]
     similarity = (vectors[query] * catalogue.trigram_vectors([n.text for n in names])).sum(axis=1)
     alike = np.array([likeness(queries[q], name) for q, name in zip(query, names, strict=True)])
-    close = alike[:, :2].any(axis=1)
-    merit = similarity + close + 0.15 * alike[:, 2]
+    close = alike[:, 0] | alike[:, 1]
+    merit = similarity + close + 0.3 * alike[:, 2]
     kept = np.flatnonzero(_rank(query, -merit) < _NAMES_KEPT)
     kept = kept[np.argsort(-merit[kept], kind="stable")]  # an entity keeps its best name's signals
 
@@ -103,9 +117,22 @@ def near_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[s
     name = kept[pairs.mention]
     pairs["near name"], pairs["similarity"], pairs["near alias share"] = 1, similarity[name], shares
     pairs.signals[:, LIKENESS_COLUMNS] = alike[name]
+    pairs["part of many names"] = (
+        alike[:, 2] * np.log(np.maximum(1, np.bincount(query, alike[:, 2])))[query]
+    )[name]
     room = np.where(close[name], MAX_NAMESAKES, _ENTITIES_A_LOOSE_NAME)
     pairs = Pairs(query[name], pairs.row, pairs.signals).take(_rank(name, -counts) < room)
     return _spread(union(pairs), which, mentions)
+
+
+def _is_duplicate(catalogue: Catalogue, pairs: Pairs) -> np.ndarray:
+    """Whether another of a mention's candidates has the same description and more links."""
+    keys, popularity = catalogue.description_keys(pairs.row), catalogue.popularity(pairs.row)
+    _, twins = np.unique((pairs.mention << 32) + keys, return_inverse=True)
+    most = np.zeros(len(pairs))
+    np.maximum.at(most, twins, popularity)
+    is_lesser: np.ndarray = (keys != 0) & (popularity < most[twins])
+    return is_lesser
 
 
 def _distinct(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:

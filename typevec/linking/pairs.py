@@ -10,20 +10,27 @@ SIGNALS = (
     "base",
     "lower-case mention",
     "one-word mention",
+    "short text",
     "exact name",
+    "listed name",
     "title",
     "title without qualifier",
+    "title before comma",
     "same spelling",
     "acronym and word",
     "alias count",
     "alias share",
     "popularity",
+    "duplicate",
     "prior",
     "near name",
     "similarity",
     "same words",
     "misspelling",
     "part of name",
+    "start of name",
+    "end of name",
+    "part of many names",
     "name is part",
     "other numbers",
     "near alias share",
@@ -33,6 +40,7 @@ SIGNALS = (
     "cosine",
     "cosine, name differs",
     "cosine among namesakes",
+    "cosine, short text",
     "type hint",
 )
 COLUMN = {name: column for column, name in enumerate(SIGNALS)}
@@ -70,7 +78,7 @@ class Pairs:
 
     def greatest(self, values: np.ndarray, least: float = -np.inf) -> np.ndarray:
         """For each pair, the greatest of `values` among its mention's pairs."""
-        best = np.full(self.mention.max(initial=-1) + 1, least)
+        best = np.full(self.mention.max(initial=-1) + 1, least, np.float64)
         np.maximum.at(best, self.mention, values.astype(np.float64))
         return best[self.mention]
 

@@ -74,7 +74,7 @@ def prove(
         likelihood = sum(share * _likelihood(pairs, gold, weights) for pairs, share in trials)
         # Bare names must prove their types; descriptions are believed until they fail.
         doubt = (2 if presumed else 20) * (trust.types - presumed) ** 2
-        return likelihood - doubt - trust.leniency**2
+        return likelihood - doubt - 4 * trust.leniency**2
 
     # Link counts already say how often a near name is right.
     leniencies = [0.0] if situation == "counted" or not has_other.any() else _LENIENCIES.tolist()

@@ -123,6 +123,8 @@ class Engine:
 
     def recompute(self, items: Sequence[Item], request: Request) -> Arrays:
         """Outputs for items whose vectors were not finite."""
+        if self._exact is None and len(items) > 1:  # one row's NaN spreads to its batch mates
+            return _stack([self.submit([item], request).result() for item in items])
         if self._exact is None:
             item = items[0]
             words = item.words if isinstance(item, Mention) else item.name
@@ -152,7 +154,7 @@ class Pending:
         outputs = self.unchecked()
         bad = np.flatnonzero(~np.isfinite(outputs[-1]).all(axis=1))
         if len(bad):
-            again = self.engine.recompute([self.items[i] for i in bad], self.request)
+            again = self.engine.recompute([self.items[i] for i in bad.tolist()], self.request)
             for output, rows in zip(outputs, again, strict=True):
                 output[bad] = rows
         return outputs

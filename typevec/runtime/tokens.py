@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,7 @@ class TextTokenizer:
         pieces = [
             text[start:end]
             for text, at in zip(texts, cuts, strict=True)
-            for start, end in zip(at, at[1:], strict=False)
+            for start, end in pairwise(at)
         ]
         encodings = self._encode(pieces, offsets=True)
         return [_join(at, islice(encodings, len(at) - 1)) for at in cuts]
@@ -131,7 +131,7 @@ def _template(tokenizer: Tokenizer) -> Template:
     ids = encoding.ids
     first = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence == 0]
     second = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence == 1]
-    if not (first and second and 0 < first[0] and second[-1] + 1 < len(ids)):
+    if not (first and second and first[0] > 0 and second[-1] + 1 < len(ids)):
         raise InputError("the tokeniser puts no special tokens, such as [CLS], around a text")
     return Template(ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :])
 

@@ -1,0 +1,146 @@
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import PROSE, make_tokenizer, sentence
+
+from typevec import Entity, Mention
+from typevec.errors import InputError
+from typevec.model import Spec
+from typevec.runtime import batches
+from typevec.runtime.sequences import Sequencer
+from typevec.runtime.tokens import TextTokenizer
+
+BERT = make_tokenizer("bert")
+SPAN = Sequencer(Spec("span", "span", 128, None), TextTokenizer(BERT.to_str()))
+
+
+def pair_model(max_tokens):
+    return Sequencer(Spec("pair", "cls", max_tokens, None), SPAN.tokenizer)
+
+
+def read(sequencer, item):
+    """The tokens of an item's sequence, and those that are pooled."""
+    sequences = sequencer([item])
+    tokens = [*map(BERT.id_to_token, sequences.tokens)]
+    _, first, end = sequences.pools[0]
+    return tokens, tokens[first:end]
+
+
+def find(text, words, **options):
+    return Mention(text, text.index(words), text.index(words) + len(words), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "pooled"),
+    [
+        ("🎾🎾 Björn Borg won", "Borg", ["borg"]),
+        ("one\r\ntwo\r\nZürich", "Zürich", ["zurich"]),
+        ("Zu\u0308rich and Cafe\u0301 Paris", "Paris", ["paris"]),
+        ("go Borg🎾 go", "Borg", ["borg"]),
+        ("🇫🇷Paris❤️is", "Paris", ["paris"]),
+        ("👩🏽‍🚀London™", "London", ["london"]),
+        ("in Washington today", "shing", ["washington"]),
+        ("a [SEP] b", "[SEP]", ["[", "sep", "]"]),
+        ("a \ufffd b", "\ufffd", ["[UNK]"]),
+    ],
+)
+def test_what_is_pooled(text, words, pooled):
+    assert read(SPAN, find(text, words))[1] == pooled
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "cause"),
+    [
+        (1, 1, "empty"),
+        (3, 2, "empty"),
+        (-1, 2, "negative"),
+        (0, 9, "past"),
+        (2, 4, "blank"),
+        (0.5, 2, "whole"),
+    ],
+)
+def test_bad_spans(start, end, cause):
+    with pytest.raises(InputError, match=cause):
+        Mention("ab \u200bcd", start, end)
+
+
+def test_half_a_surrogate_pair_is_named():
+    with pytest.raises(InputError, match="surrogate"):
+        SPAN([Mention("Paris \ud83d", 0, 5)])
+
+
+@given(st.integers(1, 700), st.data())
+def test_windows_lie_on_the_grid(size, data):
+    words = [str(number % 300) for number in range(size)]  # one token each
+    at = data.draw(st.integers(0, size - 1))
+    start = len(" ".join([*words[:at], ""]))
+    tokens, pooled = read(SPAN, Mention(" ".join(words), start, start + len(words[at])))
+    left = max(0, min(78 * ((at - 24) // 78), size - 126))
+    assert (tokens, pooled) == (["[CLS]", *words[left : left + 126], "[SEP]"], [words[at]])
+
+
+def test_a_long_mention_is_kept_whole():
+    text = "a " * 100 + "b " * 60 + "c " * 300
+    assert read(SPAN, Mention(text, 200, 319))[1] == ["b"] * 60
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+def test_a_text_in_pieces_has_the_tokens_of_the_whole(family):
+    tokenizer, text = make_tokenizer(family), PROSE.replace("😍", "").replace(". ", ".  ") * 3
+    (tokens,) = TextTokenizer(tokenizer.to_str()).locate([text])
+    whole = tokenizer.encode(text, add_special_tokens=False)
+    assert tokens.ids == whole.ids
+    assert list(tokens.ends) == [end for _, end in whole.offsets]
+
+
+def test_a_pair_has_ten_words_and_a_hundred_each_side():
+    text = "left " * 300 + "name " * 12 + "right " * 300
+    tokens, _ = read(pair_model(512), Mention(text, 1500, 1559))
+    context = ["left"] * 100 + ["name"] * 12 + ["right"] * 100
+    assert tokens == ["[CLS]", *["name"] * 10, "[SEP]", *context, "[SEP]"]
+
+
+def test_a_pair_never_loses_its_mention():
+    tokens, _ = read(pair_model(16), find("left " * 300 + "Paris " + "right " * 300, "Paris"))
+    assert tokens[3:-1] == ["left"] * 5 + ["paris"] + ["right"] * 6
+
+
+def test_a_title_and_the_first_sentence_go_before_the_context():
+    text = "First news. " + "word " * 200 + "Paris"
+    tokens, _ = read(pair_model(512), find(text, "Paris", document_title="Travel"))
+    assert tokens[3:-1] == ["travel", "first", "news", ".", *["word"] * 100, "paris"]
+    short, _ = read(pair_model(512), find("See Paris.", "Paris", document_title="Travel"))
+    assert short[3:-1] == ["travel", "see", "paris", "."]
+
+
+def test_an_entity_is_cut_as_in_training():
+    tokens, pooled = read(SPAN, Entity("name " * 30, "text " * 100))
+    assert tokens == ["[CLS]", *pooled, "[SEP]", *["text"] * 72, "[SEP]"]
+    assert pooled == ["name"] * 20
+
+
+def test_repeats_are_computed_once():
+    text = "Paris and Rome"
+    sequences = SPAN([find(text, "Paris"), find(text, "Rome"), find(text, "Paris", id="x")])
+    assert len(sequences.bounds) == 2 and len(sequences.pools) == 2
+    assert sequences.vector_of_item.tolist() == [0, 1, 0]
+
+
+@given(st.integers(0, 1000), st.integers(16, 600), st.integers(1, 30), st.booleans())
+def test_batches_hold_each_vector_once_within_their_budget(seed, tokens, most, few_shapes):
+    rng = random.Random(seed)
+    texts = [sentence(rng, rng.randint(2, 90)) for _ in range(12)]
+    sequences = SPAN([find(text, rng.choice(text.split())) for text in rng.choices(texts, k=50)])
+    policy = batches.BatchPolicy(tokens, most, 128, few_shapes)
+    plan = batches.plan(sequences, policy)
+    assert sorted(np.concatenate(plan)) == list(range(len(sequences.pools)))
+    for vectors in plan:
+        feed = batches.feed(sequences, vectors, policy)
+        ids = feed["input_ids"]
+        assert len(vectors) <= most and (ids.size <= tokens or len(ids) == 1)
+        for (row, first, end), (a, b) in zip(sequences.pools[vectors], feed["spans"], strict=True):
+            own = sequences.tokens[sequences.bounds[row] :][first:end]
+            assert ids.ravel()[feed["pooled_tokens"][a:b]].tolist() == own.tolist()
