@@ -10,7 +10,6 @@ import argparse
 import gzip
 import random
 import tempfile
-import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -31,6 +30,7 @@ from typevec.linking import scoring
 from typevec.linking.calibration import Labelled, golds, label
 from typevec.linking.evidence import Evidence
 from typevec.linking.pairs import SIGNALS
+from typevec.training.corpus import is_held_out
 
 Chunks = list[tuple[list[Row], Evidence]]
 Lower = Callable[[Labelled], None]
@@ -38,6 +38,8 @@ Lower = Callable[[Labelled], None]
 PULL = 1.0
 # Chosen on the development half of the linking sets; see `benchmarks/linking.py`.
 HIDDEN = 0.45  # the chance that an entity with no other link is left out of the knowledge base
+NOISE = 1.5
+RECALLED = 0.85
 STRANGERS = 30_000  # entities in a catalogue besides those that the passages link to
 # Only the signals that every giver of candidates has.
 NOT_GIVEN = ("popularity", "longer mention is NIL")
@@ -116,11 +118,11 @@ def with_candidates(world: World, chunks: Chunks) -> Chunks:
         ):
             # A user's priors come from other text, so they fit less well than Wikipedia's own.
             noisy = {
-                ids[at]: float(mass[at]) * world.rng.lognormvariate(0, 1.5)
+                ids[at]: float(mass[at]) * world.rng.lognormvariate(0, NOISE)
                 for at in range(start, end)
             }
             best = sorted(noisy, key=noisy.__getitem__, reverse=True)[:10]
-            if gold and gold not in best and world.rng.random() < 0.85:
+            if gold and gold not in best and world.rng.random() < RECALLED:
                 best.insert(world.rng.randint(0, len(best)), gold)
             by_rank = world.rng.random() < 0.5 or not set(best) <= set(noisy)
             priors = [1 / rank if by_rank else noisy[c] for rank, c in enumerate(best, 1)]
@@ -158,10 +160,6 @@ def fit_situation(
         flush=True,
     )
     return {"trusted": scoring.as_mapping(weights), "wary": scoring.as_mapping(wary)}
-
-
-def is_held_out(page: str) -> bool:
-    return zlib.crc32(page.encode()) % 20 == 0
 
 
 def links_of(passages: list[Json]) -> list[tuple[Mention, str]]:

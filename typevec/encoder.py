@@ -23,6 +23,8 @@ from typevec.storage import StrPath
 from typevec.vectors import Origin, TypeVectors, sigmoid
 
 if TYPE_CHECKING:
+    from scipy import sparse
+
     from typevec.index.index import Index
 
 log = logging.getLogger(__name__)
@@ -234,6 +236,27 @@ class Encoder:
             ).items():
                 dense[row, list(change)] = list(change.values())
             yield dense
+
+    def weighted(self, items: Iterable[Item]) -> "sparse.csr_matrix":
+        """The vectors times the square root of the mask's weights, [rows, types]."""
+        matrix = self.embed(items).to_scipy()
+        if self.mask:
+            matrix.data *= np.sqrt(self.mask.over(self.types))[matrix.indices]
+        return matrix
+
+    def cosines(self, pairs: Iterable[tuple[Item, Item]]) -> np.ndarray:
+        """The masked cosine of each pair."""
+        matrix = self.weighted(item for first, second in pairs for item in (first, second))
+        first, second = matrix[0::2].astype(float), matrix[1::2].astype(float)
+        ab, aa, bb = (
+            x.multiply(y).sum(axis=1).A1
+            for x, y in [(first, second), (first, first), (second, second)]
+        )
+        return ab / np.maximum(np.sqrt(aa * bb), 1e-300)
+
+    def corefer(self, first: Item, second: Item, threshold: float = 0.5) -> bool:
+        """The paper's test of whether two mentions mean the same entity."""
+        return bool(self.cosines([(first, second)])[0] > threshold)
 
     def hidden(self, items: Iterable[Item]) -> np.ndarray:
         """The pooled vectors that the type head reads: float32 [rows, width]."""

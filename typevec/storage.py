@@ -74,6 +74,12 @@ def atomic(path: StrPath) -> Iterator[Path]:
         remove(scratch)
 
 
+def refuse_existing(folder: Path) -> None:
+    """For what takes long to make, or what an index may depend on."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists; delete it, or choose another place")
+
+
 def write_manifest(folder: Path, kind: str, version: int, fields: dict[str, Any]) -> None:
     """Write `typevec-<kind>.json`, atomically."""
     manifest = {"format_version": version, **fields}

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from typevec import __version__
-from typevec.cli import indexes, models, runs
+from typevec.cli import evaluating, indexes, models, runs, training
 from typevec.cli.display import printable
 from typevec.errors import TypevecError
 
@@ -37,5 +37,11 @@ def main() -> None:
     log.handlers = [_Messages()]
 
 
-for _command in (*runs.COMMANDS, *indexes.COMMANDS, *models.COMMANDS):
+for _command in (
+    *runs.COMMANDS,
+    *indexes.COMMANDS,
+    *evaluating.COMMANDS,
+    *models.COMMANDS,
+    *training.COMMANDS,
+):
     main.add_command(_command)

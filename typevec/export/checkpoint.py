@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from typevec.errors import ModelError
-from typevec.model import Architecture, BertShape, Pooling, Spec, write_model
+from typevec.errors import InputError, ModelError
+from typevec.model import Architecture, BertShape, Model, Pooling, Spec, write_model
 
 _FEWEST_TOKENS = 16
 _ACTIVATIONS: dict[str, Any] = {
@@ -61,10 +61,14 @@ class Checkpoint:
     torch_encoder: Callable[[], Any]
     max_tokens: int | None = None
 
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.architecture, self.pooling, self._max_tokens(), _bert_shape(self.config))
+
     def write(self, folder: Path) -> None:
         types = _head_types(self.types, len(self.head_weight))
-        shape = _bert_shape(self.config)
-        spec = Spec(self.architecture, self.pooling, self._max_tokens(), shape)
+        spec = self.spec
+        shape = spec.bert
         bias = np.zeros(len(types), np.float32) if self.head_bias is None else self.head_bias
         weights = {"head.weight": self.head_weight, "head.bias": bias}
         width = self.config.get("hidden_size") or self.config.get("dim")
@@ -113,10 +117,7 @@ class Checkpoint:
                     return self.encoder[key]
             raise ModelError(f"the checkpoint has no {name}, which its encoder's config needs")
 
-        modules = {"norm": "embeddings.LayerNorm"}
-        for layer in range(shape.layers):
-            for ours, theirs in _FAMILY[self.config["model_type"]].items():
-                modules[f"layers.{layer}.{ours}"] = theirs.format(layer)
+        modules = _modules(_FAMILY[self.config["model_type"]], shape.layers)
         weights = {
             f"{ours}.{part}": take(f"{theirs}.{part}")
             for ours, theirs in modules.items()
@@ -132,6 +133,69 @@ class Checkpoint:
             segments = take("embeddings.token_type_embeddings.weight")
             weights["segments"] = segments[[0, min(1, len(segments) - 1)]]
         return weights
+
+
+def choose_layout(
+    own_architecture: Architecture,
+    own_pooling: Pooling,
+    architecture: Architecture | None,
+    pooling: Pooling | None,
+) -> tuple[Architecture, Pooling]:
+    """What was asked for, with the rest from a model's own layout."""
+    if architecture is None:
+        architecture = "pair" if pooling in ("cls", "mean") else own_architecture
+    if pooling is None:
+        pooling = (
+            own_pooling
+            if architecture == own_architecture
+            else "span"
+            if architecture == "span"
+            else "cls"
+        )
+    if (architecture == "span") != (pooling == "span"):
+        raise InputError(f"a {architecture} model cannot use {pooling} pooling")
+    return architecture, pooling
+
+
+def to_bert(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The config and weights of a Transformers `BertModel` that computes a model's encoder."""
+    shape = model.spec.bert
+    if shape is None:
+        raise ModelError(
+            "a traced model keeps no weights to train on; give its first encoder instead"
+        )
+    weights = {
+        f"{theirs}.{part}": model.weight(f"{ours}.{part}")
+        for ours, theirs in _modules(_BERT_LAYER, shape.layers).items()
+        for part in ("weight", "bias")
+    }
+    words, positions = model.weight("words"), model.weight("positions")
+    segments = model.weight("segments") if "segments" in model.weight_names else 0 * positions[:2]
+    for name, table in {"word": words, "position": positions, "token_type": segments}.items():
+        weights[f"embeddings.{name}_embeddings.weight"] = table
+    config = {
+        "vocab_size": len(words),
+        "hidden_size": words.shape[1],
+        "max_position_embeddings": len(positions),
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads,
+        "intermediate_size": len(model.weight("layers.0.up.bias")),
+        "hidden_act": next(
+            theirs for theirs, ours in _ACTIVATIONS.items() if ours == shape.activation
+        ),
+        "layer_norm_eps": shape.epsilon,
+    }
+    return config, weights
+
+
+def _modules(layer_names: dict[str, str], layers: int) -> dict[str, str]:
+    """Our name for each module that has a weight and a bias, and theirs."""
+    named = (
+        (f"layers.{n}.{ours}", theirs.format(n))
+        for n in range(layers)
+        for ours, theirs in layer_names.items()
+    )
+    return {"norm": "embeddings.LayerNorm", **dict(named)}
 
 
 def _bert_shape(config: dict[str, Any]) -> BertShape | None:

@@ -10,7 +10,7 @@ import numpy as np
 from typevec import storage
 from typevec.errors import InputError, ModelError
 from typevec.export.cache import FAST_PRECISION, Graphs
-from typevec.export.checkpoint import Checkpoint
+from typevec.export.checkpoint import Checkpoint, choose_layout
 from typevec.export.huggingface import read_huggingface
 from typevec.export.paper import read_paper
 from typevec.export.parity import Parity
@@ -42,8 +42,7 @@ def export_model(
 ) -> list[Checked]:
     """Write a model folder, whole or not at all. `docs/models.md` explains the options."""
     output, source = Path(output), locate(checkpoint)
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        raise InputError(f"{output} exists, and an index may need it; delete it or choose another")
+    storage.refuse_existing(output)
     if unknown := set(targets) - set(FAST_PRECISION):
         raise InputError(f"unknown target {unknown.pop()!r}; use {' or '.join(FAST_PRECISION)}")
     if encoder and not source.is_file():
@@ -98,13 +97,8 @@ def _configure(
     architecture: Architecture | None,
     pooling: Pooling | None,
 ) -> Checkpoint:
-    if architecture is None:
-        architecture = "pair" if pooling in ("cls", "mean") else checkpoint.architecture
-    if pooling is None and architecture == checkpoint.architecture:
-        pooling = checkpoint.pooling
-    pooling = pooling or ("span" if architecture == "span" else "cls")
-    if (architecture, pooling) not in (("span", "span"), ("pair", "cls"), ("pair", "mean")):
-        raise InputError(f"a {architecture} model cannot use {pooling} pooling")
+    own = checkpoint.architecture, checkpoint.pooling
+    architecture, pooling = choose_layout(*own, architecture, pooling)
     return replace(checkpoint, max_tokens=max_tokens, architecture=architecture, pooling=pooling)
 
 

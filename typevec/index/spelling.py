@@ -66,10 +66,10 @@ def stems(folded: str) -> list[str]:
     words = folded.split()
     while len(words) > 1 and words[-1] in _COMPANY_FORMS:
         words.pop()
-    return [_singular(word) for word in words if word not in _FILLERS] or words
+    return [singular(word) for word in words if word not in _FILLERS] or words
 
 
-def _singular(word: str) -> str:
+def singular(word: str) -> str:
     if len(word) < 4 or word[-1] != "s" or word.endswith(("ss", "us", "is")):
         return word
     if word.endswith("ies"):

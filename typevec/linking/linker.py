@@ -77,7 +77,16 @@ class Linker:
         """Links as Arrow tables, a chunk at a time."""
         chosen = replace(self.options, **options)
         for chunk, evidence in self.evidence(rows):
-            yield with_keys(chunk, self.decide(evidence, chosen), kept or {})
+            yield self.table(chunk, evidence, chosen, kept)
+
+    def table(
+        self,
+        rows: Sequence[Row],
+        evidence: Evidence,
+        options: LinkOptions,
+        kept: Mapping[str, pa.DataType] | None = None,
+    ) -> pa.Table:
+        return with_keys(rows, self.decide(evidence, options), kept or {})
 
     def check(self, row: Row) -> None:
         """Refuse a row that cannot be linked."""

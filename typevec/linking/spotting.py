@@ -22,7 +22,7 @@ _ACRONYM_LETTERS = 5
 
 
 @cache
-def _common_words() -> dict[str, int]:
+def common_words() -> dict[str, int]:
     """Words that English mostly writes in lower case, each with its rank."""
     words = Path(__file__).with_name("common_words.txt").read_text("utf-8").split()
     return {word: rank for rank, word in enumerate(words)}
@@ -66,7 +66,7 @@ def _is_used_as_name(
     text: str, start: int, end: int, key: str, flags: Sequence[int], counted: bool
 ) -> bool:
     """`flags` has those of each way in which the knowledge base spells the name."""
-    written, common = text[start:end], _common_words()
+    written, common = text[start:end], common_words()
     if len(written) < 2 or not any(map(str.isalpha, written)):
         return False
     capitals = [own & UPPER_CASE for own in flags]

@@ -1,0 +1,1 @@
+"""Scores on labelled data, and masks learnt from it."""

@@ -1,0 +1,1 @@
+"""Training data from Wikipedia, type vocabularies, and training itself."""

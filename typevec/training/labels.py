@@ -1,0 +1,59 @@
+"""A row's labels, as type names and as a vocabulary's ids."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from typevec.files.fields import as_list, as_text
+from typevec.training.categories import split_category, twin_key
+
+_LISTED = ("types", "y_category", "y_str")
+
+
+def is_labelled(fields: Mapping[str, Any]) -> bool:
+    return any(name in fields for name in (*_LISTED, "categories"))
+
+
+def listed_types(fields: Mapping[str, Any]) -> list[str]:
+    return [
+        as_text(name, value).strip()
+        for name in _LISTED
+        for value in as_list(name, fields.get(name))
+    ]
+
+
+def categories(fields: Mapping[str, Any]) -> list[str]:
+    names = (
+        as_text("a category", value) for value in as_list("categories", fields.get("categories"))
+    )
+    return [name for name in names if name.strip()]
+
+
+@lru_cache(1 << 18)
+def category_types(category: str) -> tuple[str, ...]:
+    return tuple(part.lower() for part in split_category(category))
+
+
+def type_names(fields: Mapping[str, Any]) -> list[str]:
+    """The listed types as they are, and the parts of the categories in lower case."""
+    parts = (part for category in categories(fields) for part in category_types(category))
+    return list(dict.fromkeys(filter(None, [*listed_types(fields), *parts])))
+
+
+class TypeIds:
+    """Finds a label in a vocabulary: as it is, or else as a twin (`cities` for `city`)."""
+
+    def __init__(self, types: Sequence[str]) -> None:
+        self._twins = {_loose(name): at for at, name in reversed(list(enumerate(types)))}
+        self._exact = {name: at for at, name in enumerate(types)}
+
+    def get(self, name: str) -> int | None:
+        return self._exact.get(name, self._twins.get(_loose(name)))
+
+    def __call__(self, names: Iterable[str]) -> list[int]:
+        return sorted({at for name in names if (at := self.get(name)) is not None})
+
+
+@lru_cache(1 << 18)
+def _loose(name: str) -> str:
+    return twin_key(name.lower().replace("_", " "))
