@@ -29,17 +29,18 @@ from typevec.files.rows import Row
 from typevec.linking import scoring
 from typevec.linking.calibration import Labelled, golds, label
 from typevec.linking.evidence import Evidence
-from typevec.linking.pairs import SIGNALS
 from typevec.training.corpus import is_held_out
 
 Chunks = list[tuple[list[Row], Evidence]]
 Lower = Callable[[Labelled], None]
 
 PULL = 1.0
-# Chosen on the development half of the linking sets; see `benchmarks/linking.py`.
+# HIDDEN and PRIOR were chosen on the development half of the linking sets; see `benchmarks/linking.py`.
 HIDDEN = 0.45  # the chance that an entity with no other link is left out of the knowledge base
-NOISE = 1.5
-RECALLED = 0.85
+PRIOR = 1.5  # the weight of a given log prior, which made-up priors cannot tell
+NOISE = 0.5  # of those made-up priors, in nats
+RECALLED = 0.9  # the chance that a gold entity is put back among candidates that lack it
+ASTRAY = 0.08
 STRANGERS = 30_000  # entities in a catalogue besides those that the passages link to
 # Only the signals that every giver of candidates has.
 NOT_GIVEN = ("popularity", "longer mention is NIL")
@@ -103,7 +104,7 @@ class World:
 
 def with_candidates(world: World, chunks: Chunks) -> Chunks:
     """Each mention with ten candidates, as a retriever that goes by names would give them."""
-    given = []
+    given, lists = [], []
     for rows, evidence in chunks:
         mentions = []
         right = [gold for row in rows for gold in golds(row)]
@@ -126,7 +127,13 @@ def with_candidates(world: World, chunks: Chunks) -> Chunks:
                 best.insert(world.rng.randint(0, len(best)), gold)
             by_rank = world.rng.random() < 0.5 or not set(best) <= set(noisy)
             priors = [1 / rank if by_rank else noisy[c] for rank, c in enumerate(best, 1)]
-            mentions.append(replace(mention, candidates=[*map(Candidate, best, priors)]))
+            candidates, chance = [*map(Candidate, best, priors)], world.rng.random()
+            if chance < ASTRAY:  # someone else's candidates, so that a lone one must earn its link
+                candidates = world.rng.choice(lists or [[]])[: world.rng.randint(1, 3)]
+            elif chance < 2 * ASTRAY:
+                candidates = candidates[: world.rng.randint(1, 3)]
+            lists.append(candidates)
+            mentions.append(replace(mention, candidates=candidates))
         given.append((rows, replace(evidence, mentions=mentions)))
     return given
 
@@ -144,8 +151,8 @@ def fit_situation(
     situation: str, linker: Linker, chunks: Chunks, lower: Lower
 ) -> dict[str, dict[str, float]]:
     """Which candidates are sought depends on the weights, so they are gathered twice."""
-    frozen = NOT_GIVEN if situation == "given" else ()
-    zero = weights = np.zeros(len(SIGNALS))
+    frozen = (*NOT_GIVEN, "prior") if situation == "given" else ()
+    start = weights = scoring.as_array({"prior": PRIOR * (situation == "given")})
     for _ in range(1 if situation == "given" else 2):
         own = {**scoring.as_mapping(weights), "base": float(weights[0]) or -1.0}
         linker.index.header = replace(linker.index.header, scoring={"found": own, "given": own})
@@ -153,8 +160,8 @@ def fit_situation(
             linker, ((r, replace(e, catalogue=linker.index.catalogue)) for r, e in chunks)
         )
         lower(labelled)
-        weights = scoring.fit(labelled.pairs, labelled.is_gold, zero, PULL, frozen)
-    wary = scoring.fit(labelled.pairs, labelled.is_gold, zero, PULL, frozen + scoring.TRUSTED_ONLY)
+        weights = scoring.fit(labelled.pairs, labelled.is_gold, start, PULL, frozen)
+    wary = scoring.fit(labelled.pairs, labelled.is_gold, start, PULL, frozen + scoring.TRUSTED_ONLY)
     print(
         f"{situation}: {len(labelled.is_nil):,} mentions, {labelled.is_nil.mean():.0%} NIL",
         flush=True,

@@ -3,16 +3,19 @@
 import copy
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
 from typevec.errors import InputError, ModelError
 from typevec.export.cache import Graphs
 from typevec.export.sources import load_model
+from typevec.files.memory import as_items, is_frame, row_chunks
+from typevec.files.rows import Row
 from typevec.masks import Mask, key_of
 from typevec.model import BUILT_IN, Model
 from typevec.records import Entity, Item, Mention
@@ -23,6 +26,7 @@ from typevec.storage import StrPath
 from typevec.vectors import Origin, TypeVectors, sigmoid
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from scipy import sparse
 
     from typevec.index.index import Index
@@ -182,10 +186,30 @@ class Encoder:
         """Whether the tokeniser knows most of each name. Those that it does not all look alike."""
         return self.mentions.graphs.sequencer.tokenizer.can_read(names)
 
+    @overload
     def embed(
         self, items: Iterable[Item], *, top_k: int | None = None, min_probability: float = 0
-    ) -> TypeVectors:
-        """One row an item, in order, holding its `top_k` most probable types."""
+    ) -> TypeVectors: ...
+
+    @overload
+    def embed(
+        self, items: Any, *, top_k: int | None = None, min_probability: float = 0, **reading: Any
+    ) -> Any: ...
+
+    def embed(
+        self, items: Any, *, top_k: int | None = None, min_probability: float = 0, **reading: Any
+    ) -> Any:
+        """One row an item, in order, holding its `top_k` most probable types.
+
+        A table in gives an Arrow table out. `columns`, `context_columns` and `keep` apply to one.
+        """
+        if is_frame(items):
+            from typevec.files.frames import through_frame
+
+            options = {"top_k": top_k, "min_probability": min_probability}
+            return through_frame(items, "embed", reading, partial(self.embed_rows, **options))
+        if reading:
+            raise InputError(f"{next(iter(reading))} is no option for a list of items")
         chunks = list(self.stream(items, top_k=top_k, min_probability=min_probability))
         if chunks:
             return TypeVectors.concatenate(chunks)
@@ -223,6 +247,26 @@ class Encoder:
             if min_probability:
                 vectors.probabilities[vectors.probabilities < min_probability] = 0
             yield tag, vectors
+
+    def row_vectors(
+        self, rows: Iterable[Row], **options: Any
+    ) -> Iterator[tuple[list[Row], TypeVectors]]:
+        """One or more chunks of rows, each with its items' vectors."""
+        chunks = row_chunks(rows, self.rows_at_once(options.get("top_k")))
+        return self.pipeline(
+            ((c, [item for row in c for item in row.items]) for c in chunks), **options
+        )
+
+    def embed_rows(
+        self, rows: Iterable[Row], kept: Mapping[str, Any], **options: Any
+    ) -> Iterator["pa.Table"]:
+        """What `typevec embed` writes, a chunk at a time."""
+        from typevec.files.results import with_keys, with_ranks
+
+        for chunk, vectors in self.row_vectors(rows, **options):
+            yield with_keys(
+                chunk, with_ranks(vectors.to_arrow(), self.width(options.get("top_k"))), kept
+            )
 
     def stream_dense(self, items: Iterable[Item]) -> Iterator[np.ndarray]:
         """Every type's probability, float32 [rows, types] a chunk. A masked type has 0."""
@@ -336,14 +380,10 @@ def _checked_top_k(top_k: int) -> int:
 
 def chunked(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Cut a stream into chunks of bounded length and of bounded text."""
-    if isinstance(items, Mention | Entity | str):
-        raise InputError(f"expected a list of Mention or Entity, not one {type(items).__name__}")
     chunk: list[Item] = []
     characters = 0
     previous = None
-    for item in items:
-        if not isinstance(item, Mention | Entity):
-            raise InputError(f"expected a Mention or an Entity, not {item!r:.60}")
+    for item in as_items(items):
         text = item.text if isinstance(item, Mention) else item.description
         if text is not previous:  # a document's mentions share their text
             if characters > _CHUNK_CHARACTERS:

@@ -162,7 +162,7 @@ def test_a_named_device_is_never_replaced(monkeypatch):
 
 
 def test_wrong_items_are_named(tiny):
-    with pytest.raises(InputError, match="expected a Mention or an Entity"):
+    with pytest.raises(InputError, match="row 0: a row must be an object"):
         tiny.embed([3])
 
 

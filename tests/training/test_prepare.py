@@ -6,7 +6,8 @@ from xml.sax.saxutils import escape
 import pytest
 from support import read_jsonl
 
-from typevec.training.categories import Usage, split_category, twin_key
+from typevec.index.type_names import twin_key
+from typevec.training.categories import Usage, split_category
 
 PAGES = {
     "Oslo": """{{Infobox city|country=[[Norway]]}}

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from typevec import __version__
-from typevec.cli import evaluating, indexes, models, runs, training
+from typevec.cli import evaluating, indexes, models, runs, serving, training
 from typevec.cli.display import printable
 from typevec.errors import TypevecError
 
@@ -43,5 +43,6 @@ for _command in (
     *evaluating.COMMANDS,
     *models.COMMANDS,
     *training.COMMANDS,
+    *serving.COMMANDS,
 ):
     main.add_command(_command)

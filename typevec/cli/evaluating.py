@@ -1,7 +1,6 @@
 """`evaluate` and its commands, and `reduce`."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from typevec.evaluation.figures import Report
     from typevec.files.source import ReadOptions
     from typevec.jobs.bulk import JobOptions
-    from typevec.linking.linker import Linker
 
 
 @click.group()
@@ -64,6 +62,7 @@ def linking(
     from typevec.evaluation.linking import evaluate_linking
     from typevec.files.results import to_json
     from typevec.files.source import Source
+    from typevec.jobs.building import open_linker
     from typevec.jobs.bulk import refuse_overwriting
     from typevec.jobs.streaming import checked_rows
     from typevec.linking.calibration import checker
@@ -149,6 +148,7 @@ def reduce(
     """Learn a mask from mentions with a `gold` entity, or from pairs of mentions with a `label`."""
     from typevec.evaluation import coreference, reduction
     from typevec.files.source import Source
+    from typevec.jobs.building import open_linker
     from typevec.jobs.bulk import refuse_overwriting
     from typevec.jobs.streaming import checked_rows
     from typevec.linking.calibration import checker
@@ -166,17 +166,6 @@ def reduce(
             mask = reduction.reduce_for_linking(linker, rows, keep)
     mask.save(output)
     click.echo(f"Wrote {len(mask.weights):,} types to {output}", err=True)
-
-
-@contextmanager
-def open_linker(kb: Path | None, models: "ModelOptions", **linking: Any) -> Iterator["Linker"]:
-    from typevec.index.index import Index
-    from typevec.jobs.building import as_index
-    from typevec.linking.linker import Linker
-
-    with as_index(kb, models) as (folder, _):
-        index = None if folder is None else Index.load(folder)
-        yield Linker(models.load(index), index, **linking)
 
 
 def _print(report: "Report", as_json: bool) -> None:

@@ -50,8 +50,7 @@ def evaluate_linking(
         raise InputError("there are no labelled mentions")
     report = summarise(found)
     if rules:
-        plain = Linker(linker.encoder.with_rules(None), linker.index, **vars(linker.options))
-        before = list(outcomes(plain, valid))
+        before = list(outcomes(linker.with_rules(None), valid))
         mentions = [(row.id, m) for row in valid for m in row.items if isinstance(m, Mention)]
         effects: list[dict[str, Any]] = [
             {"rule": rule.name, "fired": 0, "fixed": [], "broke": []} for rule in rules.rules
@@ -114,7 +113,7 @@ def outcomes(
             lacking = gold[at] is not None and not known[at] and linker.has_index and not inline
             answer = None if lacking else gold[at]
             if on_error and link.entity != answer:
-                on_error(_miss(linker, mention, link, gold[at], lacking))
+                on_error(_miss(evidence, at, link, gold[at], lacking))
             offered = any(candidate.entity == answer for candidate in link.candidates)
             yield Outcome(document, answer, lacking, offered, link.entity, link.confidence, usual)
 
@@ -137,10 +136,11 @@ def _most_frequent(evidence: Evidence) -> list[str | None]:
 
 
 def _miss(
-    linker: Linker, mention: Mention, link: Link, gold: str | None, lacking: bool
+    evidence: Evidence, at: int, link: Link, gold: str | None, lacking: bool
 ) -> dict[str, Any]:
+    mention = evidence.mentions[at]
     shown = [c for rank, c in enumerate(link.candidates) if rank == 0 or c.entity == gold]
-    types = linker.encoder.embed([mention]).top(0, _TYPES_SHOWN)
+    types = evidence.types.top(at, _TYPES_SHOWN)
     return {
         **{name: getattr(link, name) for name in ("id", "start", "end", "mention")},
         "context": mention.text[max(0, mention.start - _CONTEXT) : mention.end + _CONTEXT],

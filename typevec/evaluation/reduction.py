@@ -24,7 +24,8 @@ _SHARPNESS = 8.0  # of the softmax over cosines
 _RANDOM_NEGATIVES, _RIVALS = 3, 10
 # The cosine is blind to the weights' scale, so the penalty alone would take them all to 0, and a
 # thousand examples are few for as many weights. So each is also drawn to 1, by its type's mass.
-_ANCHOR = 10.0
+_ANCHOR = 3.0
+_FLOOR = 0.05  # added to squared lengths, or weights near 0 could still move a cosine at will
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -66,12 +67,14 @@ def reduce_for_linking(linker: Linker, rows: Iterable[Any], keep: int) -> Mask:
         sparse.vstack(parts, format="csr").astype(float) for parts in (firsts, seconds)
     )
     products, first, second = first * second, first * first, second * second
-    mass = (first.mean(axis=0) + second.mean(axis=0)) / 2
+    # A few documents show only their own topics, so each type's rate in training counts too.
+    rates = expit(linker.encoder.model.weight("head.bias"))
+    mass = (first.mean(axis=0) + second.mean(axis=0)) / 4 + rates / rates.sum() / 2
     group = np.repeat(np.arange(len(sizes)), sizes)
     is_right = np.diff(group, prepend=-1) > 0
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        a, b = first @ weights + 1e-6, second @ weights + 1e-6
+        a, b = first @ weights + _FLOOR, second @ weights + _FLOOR
         cosines = products @ weights / np.sqrt(a * b)
         odds = np.exp(_SHARPNESS * cosines)
         chance = odds / np.bincount(group, odds)[group]
@@ -118,9 +121,9 @@ def _sparsest(
     # A rare type moves the loss little. Steps in these units treat all alike.
     unit = 1 / np.sqrt(mass + mass.mean() / 100)
     bounds = np.stack([np.zeros(len(mass)), np.where(mass > 0, highest / unit, 0)], axis=1)
-    weights = np.where(mass > 0, min(1.0, highest) * (highest == 1), 0.0)
+    weights = np.where(mass > 0, float(highest == 1), 0.0)
     rank = np.sort(mass[mass > 0])[::-1]
-    start = 40 * rank[min(keep, len(rank)) - 1]
+    start = 4 * _ANCHOR * rank[min(keep, len(rank)) - 1]
     for penalty in start * 0.5 ** np.arange(16):
 
         def penalised(steps: np.ndarray, penalty: float = penalty) -> tuple[float, np.ndarray]:

@@ -11,6 +11,7 @@ from typevec.errors import InputError
 from typevec.evaluation.figures import Report, bootstrap, macro_scores, predict_types
 from typevec.files.memory import as_rows
 from typevec.files.rows import Row
+from typevec.index.type_names import TypeIds
 from typevec.records import Item
 from typevec.training import labels
 
@@ -23,7 +24,7 @@ def check(row: Row) -> None:
 
 def evaluate_typing(encoder: Encoder, rows: Iterable[Any]) -> Report:
     """As in the paper, labels that the model has no type for are left out."""
-    ids = labels.TypeIds(encoder.types)
+    ids = TypeIds(encoder.types)
     waiting: deque[list[int]] = deque()
     groups, counts, given, known = [], [], 0, 0
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from typevec.errors import InputError
 from typevec.files.rows import Purpose, Row, RowParser
-from typevec.records import Entity, Mention
+from typevec.records import Entity, Item, Mention
 
 _CHUNK_CHARACTERS = 8_000_000
 _LONGEST_RUN = 50_000  # of rows with one text, past which they are cut all the same
@@ -15,6 +15,11 @@ def as_rows(values: Iterable[Any], purpose: Purpose) -> Iterator[Row]:
     """Mentions, entities, plain documents (`str`) or rows (`dict`). Errors count rows from 0."""
     if isinstance(values, Mention | Entity | str | Mapping):
         raise InputError(f"expected a list, not one {type(values).__name__}")
+    if is_frame(values):
+        from typevec.files.frames import FrameSource
+
+        yield from FrameSource(values, purpose).rows()
+        return
     parser = RowParser(purpose)
     for number, value in enumerate(values):
         if isinstance(value, Mention):
@@ -32,6 +37,27 @@ def as_rows(values: Iterable[Any], purpose: Purpose) -> Iterator[Row]:
                 raise InputError(f"row {number}: {error}") from None
 
 
+def as_items(values: Iterable[Any]) -> Iterator[Item]:
+    """The mentions and entities of the same, or of a table."""
+    if isinstance(values, list) and all(isinstance(value, Mention | Entity) for value in values):
+        return iter(values)
+    return (item for row in as_rows(values, "embed") for item in row.items)
+
+
+def is_frame(value: object) -> bool:
+    """Whether it is a pandas, Polars or Arrow table, or a Hugging Face dataset."""
+    is_table = hasattr(value, "__arrow_c_stream__") and (
+        hasattr(value, "columns") or hasattr(value, "schema")
+    )
+    return is_table or (hasattr(value, "with_format") and hasattr(value, "num_rows"))
+
+
+def weight_of(row: Row) -> int:
+    """About how much work a row is, in mentions."""
+    given = sum(len(getattr(item, "candidates", None) or ()) for item in row.items)
+    return max(1, len(row.items) + given // 4 + len(row.text) // 100)
+
+
 def row_chunks(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
     """One or more chunks of about `size` items. Neighbouring rows with one text stay together."""
     chunk: list[Row] = []
@@ -47,7 +73,7 @@ def row_chunks(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
             yield chunk
             chunk, weight, characters = [], 0, 0
         chunk.append(row)
-        weight += max(1, sum(1 + len(getattr(i, "candidates", None) or ()) // 4 for i in row.items))
+        weight += weight_of(row)
         characters += 0 if text is previous else len(text)
         previous = text
     yield chunk

@@ -57,6 +57,7 @@ class Row:
     labels: Sequence[Fields] = ()
     text: str = ""
     kept: Sequence[Any] = ()
+    sender: int = 0  # rows of different senders are never one document
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Source:
         self.options = options = options or ReadOptions()
         self.purpose = purpose
         self.path = Path(path)
-        self.files = _expand(path, options.format)
+        self.files = self._find_files()
         self.fraction = 0.0  # of the input that has been read, where that is known
         try:
             codecs.lookup(options.encoding)
@@ -108,8 +108,11 @@ class Source:
             yield entity
         ids.check()
 
+    def _find_files(self) -> list[Path]:
+        return _expand(self.path, self.options.format)
+
     def _records(self) -> Iterator[Record]:
-        sizes = [0 if path == STDIN else path.stat().st_size for path in self.files]
+        sizes = [0 if self.is_stream else path.stat().st_size for path in self.files]
         total, done, number = max(1, sum(sizes)), 0, 0
         for path, size in zip(self.files, sizes, strict=True):
             name = _label(path)
@@ -261,8 +264,8 @@ def _label(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def _expand(source: StrPath, kind: str | None) -> list[Path]:
-    path = Path(source).expanduser()
+def _expand(source: Path, kind: str | None) -> list[Path]:
+    path = source.expanduser()
     if path == STDIN or (path.exists() and not path.is_dir()):
         return [path]
     if path.is_dir():

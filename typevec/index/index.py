@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,15 @@ import pyarrow as pa
 
 from typevec import storage
 from typevec.errors import InputError, ModelError, TypevecError
+from typevec.files.frames import FrameSource
+from typevec.files.memory import is_frame
 from typevec.index import store
 from typevec.index.catalogue import Catalogue
 from typevec.index.embedded import Embedded
 from typevec.index.segment import TEXT_ROWS, Block, from_text, to_text, write_segment
 from typevec.index.sparse import UnitVectors, normalise
 from typevec.index.store import Header, Part
+from typevec.index.type_names import TypeIds
 from typevec.masks import key_of, unknown_type
 from typevec.records import Entity, UniqueIds
 from typevec.vectors import Origin, TypeVectors
@@ -229,11 +233,15 @@ class Index:
     def normalise(self, vectors: TypeVectors) -> Block:
         return normalise(vectors, self._weights)
 
+    @cached_property
+    def _type_ids(self) -> TypeIds:
+        return TypeIds(self.header.types)
+
     def type_id(self, name: str) -> int:
         types = self.header.types
-        if name not in types and name.lower() not in types:
+        type_id = types.index(name) if name in types else self._type_ids.get(name)
+        if type_id is None:
             raise unknown_type(name, types)
-        type_id = types.index(name if name in types else name.lower())
         if self._weights is not None and not self._weights[type_id]:
             raise InputError(f"the index's mask drops the type {name!r}")
         return type_id
@@ -372,6 +380,8 @@ class Index:
 
 
 def _batches(entities: Iterable[Entity]) -> Iterator[pa.RecordBatch]:
+    if is_frame(entities):
+        entities = FrameSource(entities, "entities").entities()
     ids, stream, number = UniqueIds(), iter(entities), 0
     while batch := list(islice(stream, TEXT_ROWS)):
         for entity in batch:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from typevec import storage
 from typevec.encoder import ModelOptions
@@ -18,6 +19,7 @@ from typevec.index.segment import TEXT_ROWS
 from typevec.jobs.bulk import JobOptions, Report, Status, refuse_overwriting, run_job
 from typevec.jobs.streaming import counting, rejecting
 from typevec.jobs.task import Task
+from typevec.linking.linker import Linker
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,13 @@ def as_index(
         if not size:
             raise InputError(f"{kb} holds no entities")
         yield folder, source.checksum()
+
+
+@contextmanager
+def open_linker(kb: Path | None, models: ModelOptions, **options: Any) -> Iterator[Linker]:
+    with as_index(kb, models) as (folder, _):
+        index = None if folder is None else Index.load(folder)
+        yield Linker(models.load(index), index, **options)
 
 
 def _advise(done: int, total: int) -> None:

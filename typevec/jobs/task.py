@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from typevec import storage
 from typevec.encoder import Encoder, ModelOptions
-from typevec.files.memory import row_chunks
 from typevec.files.results import ranked_lists, rounded, with_keys, with_ranks
 from typevec.files.rows import Row
 
@@ -76,37 +75,31 @@ class Worker:
         """At least one table, so that an empty input still gives its columns."""
         if self.linker:
             return self.linker.link_rows(rows, kept)
-        return self._embed(rows, kept)
-
-    def _embed(self, rows: Iterable[Row], kept: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
-        encoder, options = self.encoder, self.task.options
-        chunks = row_chunks(rows, encoder.rows_at_once())
-        tagged = ((chunk, [item for row in chunk for item in row.items]) for chunk in chunks)
-        least = options.get("min_probability", 0)
-        for chunk, vectors in encoder.pipeline(tagged, min_probability=least):
-            if self.task.command == "embed":
-                results = with_ranks(vectors.to_arrow(), encoder.width())
-            else:
-                assert self.index is not None
-                results = neighbors(self.index, vectors, encoder.device, **options)
-            yield with_keys(chunk, results, kept)
+        if self.index is not None:
+            return searched(self.encoder, self.index, rows, kept, **self.task.options)
+        return self.encoder.embed_rows(rows, kept, **self.task.options)
 
 
-def neighbors(
+def searched(
+    encoder: Encoder,
     index: "Index",
-    vectors: Any,
-    device: str,
+    rows: Iterable[Row],
+    kept: Mapping[str, pa.DataType],
     top: int = 10,
     exact: bool = False,
     type: str | None = None,
-) -> pa.Table:
+) -> Iterator[pa.Table]:
+    """What `typevec search` writes, a chunk at a time."""
     catalogue = index.catalogue
-    rows, cosines = index.nearest(catalogue, index.queries(vectors), top, exact, type, device)
-    fields = {
-        "entity": pa.array(catalogue.labels(rows.ravel(), "id"), pa.string()),
-        "entity_name": pa.array(catalogue.labels(rows.ravel(), "name"), pa.string()),
-        "cosine": pa.array(rounded(np.minimum(cosines.ravel(), 1))),
-    }
-    owner = np.repeat(np.arange(len(rows)), rows.shape[1])
-    table = pa.table({"neighbors": ranked_lists(owner, len(rows), fields)})
-    return with_ranks(table, rows.shape[1])
+    for chunk, vectors in encoder.row_vectors(rows):
+        found, cosines = index.nearest(
+            catalogue, index.queries(vectors), top, exact, type, encoder.device
+        )
+        fields = {
+            "entity": pa.array(catalogue.labels(found.ravel(), "id"), pa.string()),
+            "entity_name": pa.array(catalogue.labels(found.ravel(), "name"), pa.string()),
+            "cosine": pa.array(rounded(np.minimum(cosines.ravel(), 1))),
+        }
+        owner = np.repeat(np.arange(len(found)), found.shape[1])
+        table = pa.table({"neighbors": ranked_lists(owner, len(found), fields)})
+        yield with_keys(chunk, with_ranks(table, found.shape[1]), kept)

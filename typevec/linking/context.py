@@ -16,10 +16,10 @@ _LONGEST_NAME_WORDS = 8
 _STRETCH = 2000
 
 
-def documents(mentions: Sequence[Mention]) -> list[range]:
-    """Neighbouring mentions that have the same text are one document."""
+def documents(mentions: Sequence[Mention], senders: Sequence[int]) -> list[range]:
+    """Neighbouring mentions that have the same text and sender are one document."""
     found, start = [], 0
-    for _, group in groupby(mention.text for mention in mentions):
+    for _, group in groupby(zip((mention.text for mention in mentions), senders, strict=True)):
         found.append(range(start, start := start + sum(1 for _ in group)))
     return found
 

@@ -15,18 +15,23 @@ from typevec.linking.matching import LIKENESS_COLUMNS, exact_pairs, likeness, ne
 from typevec.linking.pairs import Pairs, union
 from typevec.linking.scoring import derive_cosine_signals, probabilities
 from typevec.records import Entity, Mention, as_candidates
+from typevec.vectors import TypeVectors
 
 CONFIDENT = 0.9  # an exact name that is this sure ends the search
 _TYPE_NEIGHBOURS = 3
-_LEAST_PRIOR = 1e-3
+_LEAST_PRIOR = 0.01  # so that no prior can rule out what the context says
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`queries` are the mentions' vectors. `inline` holds entities that came with their mentions."""
+    """`queries` are the mentions' `types`, normalised.
+
+    `inline` holds entities that came with their mentions."""
 
     catalogue: Catalogue
     mentions: Sequence[Mention]
+    senders: Sequence[int]
+    types: TypeVectors
     queries: UnitVectors
     readable: np.ndarray  # [mentions]: whether the tokeniser could read the name
     inline: Sequence[Entity]
@@ -197,7 +202,7 @@ class Evidence:
 
     @cached_property
     def _documents(self) -> list[range]:
-        return context.documents(self.mentions)
+        return context.documents(self.mentions, self.senders)
 
     @cached_property
     def _written_out(self) -> list[str]:

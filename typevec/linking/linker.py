@@ -1,8 +1,9 @@
 """The linker: mentions in, links out."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow as pa
 
 from typevec.encoder import Encoder
 from typevec.errors import InputError
-from typevec.files.memory import as_rows, row_chunks
+from typevec.files.frames import through_frame
+from typevec.files.memory import as_rows, is_frame, row_chunks
 from typevec.files.results import ranked_lists, rounded, with_keys, with_ranks
 from typevec.files.rows import Row
 from typevec.index.index import Index
@@ -20,6 +22,7 @@ from typevec.linking.links import Link
 from typevec.linking.pairs import SIGNALS, Pairs
 from typevec.linking.spotting import find_names
 from typevec.records import Entity, Item, Mention, as_candidates
+from typevec.rules import Rules
 from typevec.vectors import TypeVectors
 
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
@@ -63,9 +66,25 @@ class Linker:
         if self.options.type:
             self.index.type_id(self.options.type)
 
-    def link(self, mentions: Iterable[Any], **options: Any) -> list[Link]:
-        """One link a mention, in order. A `str` is a plain document, whose names are found."""
-        return list(self.stream(mentions, **options))
+    def link(self, mentions: Any, **options: Any) -> Any:
+        """A list with one `Link` a mention, in order. A `str` is a plain document, whose names are found.
+
+        A table in gives an Arrow table out. `columns`, `context_columns` and `keep` apply to one.
+        """
+        if not is_frame(mentions):
+            return list(self.stream(mentions, **options))
+        reading = {
+            k: options.pop(k) for k in ("columns", "context_columns", "keep") if k in options
+        }
+        return through_frame(
+            mentions, "link", reading, partial(self.link_rows, **options), self.check
+        )
+
+    def with_rules(self, rules: Rules | None) -> "Linker":
+        """The same linker, with other rules."""
+        other = copy.copy(self)
+        other.encoder = self.encoder.with_rules(rules)
+        return other
 
     def stream(self, mentions: Iterable[Any], **options: Any) -> Iterator[Link]:
         for table in self.link_rows(as_rows(mentions, "link"), **options):
@@ -104,7 +123,8 @@ class Linker:
         chunks = row_chunks(map(self._with_names_found, rows), self.encoder.rows_at_once())
         tagged = (((chunk, own), own) for chunk in chunks for own in [_items(chunk)])
         for (chunk, items), vectors in self.encoder.pipeline(tagged):
-            yield chunk, self._evidence(items, vectors)
+            senders = [row.sender for row in chunk for _ in row.items]
+            yield chunk, self._evidence(items, vectors, senders)
 
     def decide(self, evidence: Evidence, options: LinkOptions) -> pa.Table:
         """One row for each of the evidence's mentions."""
@@ -232,12 +252,16 @@ class Linker:
         spans = find_names(self.index.catalogue, row.text)
         return replace(row, items=[Mention(row.text, *span, id=row.id) for span in spans])
 
-    def _evidence(self, items: Sequence[Item], vectors: TypeVectors) -> Evidence:
+    def _evidence(
+        self, items: Sequence[Item], vectors: TypeVectors, senders: Sequence[int] = ()
+    ) -> Evidence:
         mentions = [item for item in items if isinstance(item, Mention)]
         inline = [item for item in items if isinstance(item, Entity)]
         return Evidence(
             self.index.catalogue,
             mentions,
+            senders or [0] * len(mentions),
+            vectors,
             self.index.queries(vectors[: len(mentions)]),
             self.encoder.can_read([mention.words for mention in mentions]),
             inline,

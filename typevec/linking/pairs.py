@@ -38,9 +38,9 @@ SIGNALS = (
     "longer mention is NIL",
     "name in context",
     "cosine",
-    "cosine, name differs",
+    "cosine of inexact name",
     "cosine among namesakes",
-    "cosine, short text",
+    "cosine in short text",
     "type hint",
 )
 COLUMN = {name: column for column, name in enumerate(SIGNALS)}

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 # What is known of the candidates: link counts, descriptions alone, names alone; or they are given.
 SITUATIONS = ("counted", "described", "names", "given")
 # Each has weights for types that are trusted, and for types that only choose among namesakes.
-TRUSTED_ONLY = ("cosine", "cosine, name differs", "cosine, short text")
+TRUSTED_ONLY = ("cosine", "cosine of inexact name", "cosine in short text")
 FIXED = {"type hint": 1.0}  # a log-likelihood already
 # Against an encyclopaedia, even a sure name at times stands for something that it lacks, as
 # "Edinburgh" may for a tournament there. The passages of the fit have no such links, so this share
@@ -51,8 +51,8 @@ def blend(table: Table, situation: str, trust: float) -> np.ndarray:
 def derive_cosine_signals(pairs: Pairs) -> None:
     """Fill in the signals that follow from `cosine`."""
     cosine, exact = pairs["cosine"], pairs["exact name"] > 0
-    pairs["cosine, short text"] = pairs["short text"] * cosine
-    pairs["cosine, name differs"] = np.where(exact, 0, cosine)
+    pairs["cosine in short text"] = pairs["short text"] * cosine
+    pairs["cosine of inexact name"] = np.where(exact, 0, cosine)
     # Namesakes are those that match the mention's name best: "Smith, John" has the John Smiths.
     match = np.select([exact, pairs["same words"] > 0, pairs["misspelling"] > 0], [3, 2, 1])
     namesake = (match == pairs.greatest(match)) & ((match > 0) | (pairs["prior"] != 0))

@@ -4,15 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from typevec.index.spelling import singular
 from typevec.linking.spotting import common_words
 
 _CUT = re.compile(r" (?=(?:in|from|for|of|by|involving|at|on) )")
 _WORD = re.compile(r"[^\W_][\w'’+#-]*")
 _PLACE = re.compile(r"\b(?:in|from|of) ([A-Z]\w+)(?=$|,| \()")
 _YEAR = re.compile(r"(1\d|20)\d\ds?|\d\d?(st|nd|rd|th)-century")
-_SPELLINGS = [("isation", "ization"), ("centre", "center"), ("theatre", "theater"), ("bour", "bor")]
-_SPELLINGS += [("programme", "program"), ("colour", "color"), ("medallist", "medalist")]
 # Words that say nothing of an entity by themselves.
 _EMPTY = frozenset(
     """a about above across after against all along also among an and any are around as at away be
@@ -48,13 +45,6 @@ def split_category(category: str) -> list[str]:
     category = " ".join(category.split())
     head, *parts = _CUT.split(category)
     return list(dict.fromkeys([category, *parts, *_WORD.findall(head)]))
-
-
-def twin_key(name: str) -> str:
-    """The same for `city` and `cities`, and for `organisation` and `organization`."""
-    for british, american in _SPELLINGS:
-        name = name.replace(british, american)
-    return " ".join(singular(word) for word in re.split(r"[ -]", name) if word != "the")
 
 
 class Usage:

@@ -14,9 +14,10 @@ from typevec.files.fields import as_text
 from typevec.files.rows import Fields, Row
 from typevec.files.source import Reject, Source, valid_rows
 from typevec.index.spelling import fold, unqualified
+from typevec.index.type_names import twin_key
 from typevec.records import Entity, Item, Mention
 from typevec.training import labels
-from typevec.training.categories import Usage, twin_key
+from typevec.training.categories import Usage
 from typevec.training.settings import Settings
 
 HELD_OUT = 20  # one page in so many
@@ -133,7 +134,7 @@ class Corpus:
         def check(row: Row) -> None:
             examples[:] = [self._example(*pair) for pair in zip(row.items, row.labels, strict=True)]
 
-        for record, row in valid_rows(source.records(), source.parser, reject, check):
+        for record, _ in valid_rows(source.records(), source.parser, reject, check):
             if group := [example for example in examples if example.types or self._has_teacher]:
                 item = group[0].item
                 own = item.name if isinstance(item, Entity) else item.text

@@ -30,7 +30,8 @@ _BATCH_CHARACTERS = 400_000
 _DESCRIPTION_WORDS = 200
 _REDIRECT_HOPS = 3
 _HIDDEN = re.compile(
-    r"__HIDDENCAT__|\{\{\s*(hidden ?cat|(maintenance|tracking|monthly clean-up|wikipedia) category)",
+    r"__HIDDENCAT__"
+    r"|\{\{\s*(hidden ?cat|(maintenance|tracking|monthly clean-up|wikipedia) category)",
     re.I,
 )
 _MAINTENANCE = re.compile(

@@ -1,11 +1,11 @@
 """A row's labels, as type names and as a vocabulary's ids."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from typevec.files.fields import as_list, as_text
-from typevec.training.categories import split_category, twin_key
+from typevec.training.categories import split_category
 
 _LISTED = ("types", "y_category", "y_str")
 
@@ -38,22 +38,3 @@ def type_names(fields: Mapping[str, Any]) -> list[str]:
     """The listed types as they are, and the parts of the categories in lower case."""
     parts = (part for category in categories(fields) for part in category_types(category))
     return list(dict.fromkeys(filter(None, [*listed_types(fields), *parts])))
-
-
-class TypeIds:
-    """Finds a label in a vocabulary: as it is, or else as a twin (`cities` for `city`)."""
-
-    def __init__(self, types: Sequence[str]) -> None:
-        self._twins = {_loose(name): at for at, name in reversed(list(enumerate(types)))}
-        self._exact = {name: at for at, name in enumerate(types)}
-
-    def get(self, name: str) -> int | None:
-        return self._exact.get(name, self._twins.get(_loose(name)))
-
-    def __call__(self, names: Iterable[str]) -> list[int]:
-        return sorted({at for name in names if (at := self.get(name)) is not None})
-
-
-@lru_cache(1 << 18)
-def _loose(name: str) -> str:
-    return twin_key(name.lower().replace("_", " "))

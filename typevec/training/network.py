@@ -87,7 +87,11 @@ class Network(torch.nn.Module):
         """The hidden vectors, [items, width]."""
         sequences = (sequencer or self.sequencer)(items)
         policy = batches.BatchPolicy(0, 0, self.spec.max_tokens)
-        arrays = batches.feed(sequences, np.arange(len(sequences.pools)), policy)
+        vectors = self.run(batches.feed(sequences, np.arange(len(sequences.pools)), policy))
+        return vectors[torch.as_tensor(sequences.vector_of_item, device=vectors.device)]
+
+    def run(self, arrays: dict[str, np.ndarray]) -> torch.Tensor:
+        """What the ONNX graph calls `hidden`, from the same inputs."""
         device = self.head.weight.device
         feed = {
             name: torch.as_tensor(array, dtype=torch.long, device=device)
@@ -102,9 +106,7 @@ class Network(torch.nn.Module):
         first, end = feed["spans"].split(1, dim=1)
         position = torch.arange(len(tokens), device=device)
         shares = ((position >= first) & (position < end)) / (end - first)
-        return (shares.to(tokens.dtype) @ tokens)[
-            torch.as_tensor(sequences.vector_of_item, device=device)
-        ]
+        return shares.to(tokens.dtype) @ tokens
 
     @torch.no_grad()
     def start_head(self, rates: np.ndarray, model: Model | None) -> None:

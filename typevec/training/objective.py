@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional
 
 from typevec.encoder import Encoder
+from typevec.index.type_names import TypeIds
 from typevec.records import Entity, Mention
 from typevec.training.augment import roughen
 from typevec.training.corpus import Corpus, Example
-from typevec.training.labels import TypeIds
 from typevec.training.network import Network
 from typevec.training.settings import Settings
 

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,11 @@ from typevec.evaluation.figures import macro_scores, predict_types
 from typevec.export.checkpoint import choose_layout
 from typevec.export.sources import load_model
 from typevec.files.source import Reject
+from typevec.index.type_names import TypeIds
 from typevec.model import read_types
 from typevec.training import snapshots
 from typevec.training.card import model_card
 from typevec.training.corpus import Corpus, Example
-from typevec.training.labels import TypeIds
 from typevec.training.network import Network, from_typevec, load_encoder
 from typevec.training.objective import Objective
 from typevec.training.settings import Settings
@@ -203,12 +203,12 @@ def _start(settings: Settings, corpus: Corpus, teacher: Encoder | None) -> Netwo
 
 def _rounds(corpus: Corpus, position: Position, processes: int) -> Iterator[list[list[Example]]]:
     """A batch for each process, from `position` on, which is kept up to date."""
-    for position.epoch in count(position.epoch):
+    while True:
         batches = islice(corpus.batches(position.epoch), position.batch, None)
         while some := list(islice(batches, processes)):
             position.batch += len(some)
             yield some
-        position.batch = 0
+        position.epoch, position.batch = position.epoch + 1, 0
 
 
 @torch.no_grad()

@@ -1,0 +1,118 @@
+"""Linking accuracy, calibration and speed.
+
+python benchmarks/linking.py DATA WORK      (after entities.py)
+
+Documents are split in two by their ids. Errors on the development half were read while the linker
+was designed, and some constants were chosen on it. The test half had no part in any choice.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from common import Json, arguments, is_development, linking_set, mentions_of, record, seconds
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from typevec import Encoder, Index, Linker
+from typevec.evaluation.linking import Outcome, outcomes, summarise
+from typevec.files.memory import as_rows
+from typevec.files.source import Source
+from typevec.linking import context
+
+WIKIPEDIA_SETS = ("tweeki", "reddit-posts", "wned-wiki")
+PRIOR_WEIGHT = 0.3
+
+
+def halves(rows: list[Json], found: list[Outcome]) -> dict[str, list[Outcome]]:
+    in_test = [not is_development(row) for row in rows for _ in row["mentions"]]
+    return {"test": [o for o, kept in zip(found, in_test, strict=True) if kept], "all": found}
+
+
+def linked(linker: Linker, rows: list[Json]) -> dict[str, list[Outcome]]:
+    return halves(rows, list(outcomes(linker, as_rows(rows, "link"))))
+
+
+def figures(parts: dict[str, list[Outcome]]) -> Json:
+    reports = {half: summarise(found).to_json() for half, found in parts.items()}
+    return {
+        h: r | {"intervals": {"accuracy": r["intervals"]["accuracy"]}} for h, r in reports.items()
+    }
+
+
+def with_prior(linker: Linker, rows: list[Json]) -> float:
+    """Cosine + 0.3 log prior: the model alone, with no fitted weights."""
+    given = [mention for row in rows for mention in row["mentions"]]
+    right = 0
+    for mention, link in zip(given, linker.link(rows, cosine_only=True, top=100), strict=True):
+        priors = {c["name"]: c["prior"] for c in reversed(mention["candidates"])}
+        scores = {
+            c.entity: c.cosine + PRIOR_WEIGHT * np.log(priors[c.entity]) for c in link.candidates
+        }
+        right += max(scores, key=scores.__getitem__, default=None) == mention["gold"]
+    return right / len(given)
+
+
+def plain_documents(linker: Linker, rows: list[Json]) -> Json:
+    """Found links against annotated ones. The sets annotate only some names, so precision is a floor."""
+    gold = {(r["id"], m["start"], m["end"]): m["gold"] for r in rows for m in r["mentions"]}
+    links = [
+        link
+        for link in linker.link({"id": r["id"], "text": r["text"]} for r in rows)
+        if link.entity
+    ]
+    right = sum(gold.get((link.id, link.start, link.end)) == link.entity for link in links)
+    return {
+        "precision": right / len(links),
+        "precision_on_annotated_spans": right / sum((k.id, k.start, k.end) in gold for k in links),
+        "recall": right / sum(entity in linker.index for entity in gold.values()),
+    }
+
+
+def trigram_baseline(index: Index, rows: list[Json], found: list[Outcome]) -> list[Outcome]:
+    """The nearest synonym by character 3-gram TF-IDF, with abbreviations written out."""
+    names = [(name, entity.id) for entity in index for name in (entity.name, *entity.aliases)]
+    vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3))
+    known = vectoriser.fit_transform([name for name, _ in names])
+    words = [context.expand(m.words, context.abbreviations(m.text)) for m in mentions_of(rows)]
+    best = (vectoriser.transform(words) @ known.T).toarray().argmax(axis=1)
+    return [replace(outcome, entity=names[at][1]) for outcome, at in zip(found, best, strict=True)]
+
+
+args, encoder = arguments(__doc__, "data", "work"), Encoder.load(device="cpu")
+linker, results = Linker(encoder, Index.load(args.work / "index")), {}
+pooled: dict[str, list[Outcome]] = {"test": [], "all": []}
+for number, name in enumerate(WIKIPEDIA_SETS):
+    rows = linking_set(args.data, name)
+    parts, mentions = linked(linker, rows), mentions_of(rows)
+    for half, found in parts.items():
+        pooled[half] += [replace(o, document=o.document + (number << 20)) for o in found]
+    times = seconds(
+        {"embed": lambda m=mentions: encoder.embed(m), "link": lambda m=mentions: linker.link(m)}, 1
+    )
+    results[name] = figures(parts) | {
+        "plain_documents_test": plain_documents(linker, [r for r in rows if not is_development(r)]),
+        "link_rate_over_embed_rate": times["embed"] / times["link"],
+    }
+results["pooled_calibration_error"] = {
+    h: summarise(f)["calibration_error"] for h, f in pooled.items()
+}
+
+rows, inline = linking_set(args.data, "candidates"), Linker(encoder)
+results["candidates"] = figures(linked(inline, rows))
+results["candidates, cosine alone"] = figures(linked(Linker(encoder, cosine_only=True), rows))
+results["candidates, cosine and prior, all"] = with_prior(inline, rows)
+
+rows = linking_set(args.data, "diseases")
+index = Index.build(
+    Source(args.data / "linking/diseases-entities.jsonl.gz", "entities").entities(), encoder
+)
+diseases = linked(Linker(encoder, index), rows)
+results["diseases"] = figures(diseases) | {"trust": vars(Linker(encoder, index).trust)}
+always, baseline = (
+    linked(Linker(encoder, index, min_confidence=0), rows),
+    halves(rows, trigram_baseline(index, rows, diseases["all"])),
+)
+for name, parts in {"always linking": always, "3-gram TF-IDF": baseline}.items():
+    results[f"diseases in the catalogue, {name}"] = {
+        h: summarise(f)["accuracy_without_nil"] for h, f in parts.items()
+    }
+record("linking", results)

@@ -1,0 +1,57 @@
+"""A table in memory (pandas, Polars, Arrow, or a Hugging Face dataset) as a source of rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from typevec.errors import InputError
+from typevec.files import formats
+from typevec.files.rows import Purpose, Row
+from typevec.files.source import ReadOptions, Source, valid_rows
+
+
+class FrameSource(Source):
+    """Errors count its rows from 0."""
+
+    def __init__(self, frame: Any, purpose: Purpose, options: ReadOptions | None = None) -> None:
+        try:
+            # A dataset's own table would ignore its shuffles and filters.
+            self._table = (
+                frame.with_format("arrow")[:] if hasattr(frame, "with_format") else pa.table(frame)
+            )
+        except pa.ArrowException as error:
+            raise InputError(
+                f"this table does not convert to Arrow; give each column one type: {error}"
+            ) from error
+        super().__init__("", purpose, options)
+
+    def _find_files(self) -> list[Path]:
+        return [Path("the table")]
+
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[tuple[formats.Content, Any]]:
+        columns = {column.name: _plain(column.type) for column in self._table.schema}
+        rows = chain.from_iterable(batch.to_pylist() for batch in self._table.to_batches(1024))
+        yield formats.Content(enumerate(rows), columns), None
+
+
+def through_frame(
+    frame: Any,
+    purpose: Purpose,
+    reading: dict[str, Any],
+    compute: Callable[[Iterable[Row], dict[str, pa.DataType]], Iterable[pa.Table]],
+    check: Callable[[Row], object] | None = None,
+) -> pa.Table:
+    """The results for a whole table. `reading` holds any of `columns`, `context_columns` and `keep`."""
+    source = FrameSource(frame, purpose, ReadOptions(**reading))
+    rows = (row for _, row in valid_rows(source.records(), source.parser, None, check))
+    return pa.concat_tables(compute(rows, source.kept))
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """Chunks are built apart, and could not share a dictionary."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind

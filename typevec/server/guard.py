@@ -1,0 +1,132 @@
+"""Who may ask, and how much: the checks that every request passes first."""
+
+import hmac
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, QueryParams
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+# OpenRefine's own page asks the reconciliation service for its manifest and its types.
+_OPENREFINE = ("http://127.0.0.1:3333", "http://localhost:3333")
+_WITHOUT_KEY = ("/", "/explorer.js", "/explorer.css", "/health")
+_ALWAYS_ANSWERED = ("/health", "/metrics")
+
+
+@dataclass(frozen=True)
+class Limits:
+    body_bytes: int = 4 << 20
+    requests: int = 256
+    mentions: int = 10_000
+
+
+@dataclass(frozen=True)
+class Access:
+    """`local` holds a server to loopback's own host names, against DNS rebinding."""
+
+    api_key: str | None = None
+    local: bool = True
+    origins: Sequence[str] = ()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def busy() -> Response:
+    return JSONResponse({"detail": "the queue is full"}, 503, {"Retry-After": "1"})
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access, limits: Limits) -> None:
+        self._app, self._access, self._limits = app, access, limits
+        self._running = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers, received = Headers(scope=scope), 0
+        origin = headers.get("origin")
+        guests = [
+            *self._access.origins,
+            *(_OPENREFINE if scope["path"].startswith("/reconcile") else ()),
+        ]
+
+        async def bounded() -> Message:
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > self._limits.body_bytes:
+                raise HTTPException(413, self._too_long)
+            return message
+
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
+                if origin and origin in guests:
+                    message["headers"] += [
+                        (b"access-control-allow-origin", origin.encode()),
+                        (b"vary", b"Origin"),
+                    ]
+            await send(message)
+
+        if early := self._answer_early(scope, headers, origin in guests):
+            return await early(scope, receive, marked)
+        self._running += 1
+        try:
+            await self._app(scope, bounded, marked)
+        finally:
+            self._running -= 1
+
+    @property
+    def _too_long(self) -> str:
+        return f"a body may hold {self._limits.body_bytes:,} bytes"
+
+    def _answer_early(self, scope: Scope, headers: Headers, is_guest: bool) -> Response | None:
+        host, origin, path = headers.get("host", ""), headers.get("origin"), scope["path"]
+        if self._access.local and not is_loopback(_hostname(host)):
+            return JSONResponse({"detail": "this server answers to localhost only"}, 403)
+        if origin and not is_guest and origin.partition("://")[2] != host:
+            return JSONResponse(
+                {"detail": "another site's page may not ask; see --allow-origin"}, 403
+            )
+        if is_guest and scope["method"] == "OPTIONS":
+            return Response(
+                None,
+                204,
+                {"Access-Control-Allow-Headers": "Content-Type, Authorization, X-API-Key"},
+            )
+        if self._access.api_key and path not in _WITHOUT_KEY and not self._has_key(scope, headers):
+            return JSONResponse(
+                {"detail": "send the API key as a bearer token"},
+                401,
+                {"WWW-Authenticate": "Bearer"},
+            )
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > self._limits.body_bytes:
+            return JSONResponse({"detail": self._too_long}, 413)
+        return (
+            busy()
+            if self._running >= self._limits.requests and path not in _ALWAYS_ANSWERED
+            else None
+        )
+
+    def _has_key(self, scope: Scope, headers: Headers) -> bool:
+        offered = [headers.get("authorization", "").partition(" ")[2], headers.get("x-api-key", "")]
+        if scope["path"].startswith("/reconcile"):  # OpenRefine can send nothing but an address
+            offered.append(QueryParams(scope["query_string"]).get("api_key", ""))
+        key = (self._access.api_key or "").encode()
+        return any(hmac.compare_digest(value.encode(), key) for value in offered)
+
+
+def _hostname(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

@@ -1,0 +1,88 @@
+"""What the server computes, apart from HTTP."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from typevec.errors import InputError
+from typevec.files.rows import Row, RowParser
+from typevec.jobs.task import searched
+from typevec.linking.linker import Linker
+from typevec.rules import Rules
+from typevec.server.batcher import Batcher, Json
+
+_BATCHES = {"cpu": 128, "cuda": 4096}  # mentions
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A command with its options, and with any rules that hold for this request alone."""
+
+    command: Literal["embed", "search", "link"]
+    options: tuple[tuple[str, Any], ...] = ()
+    rules: Rules | None = None
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter(
+            "typevec_requests", "Requests", ["path", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "typevec_request_seconds", "Time to answer", ["path"], registry=registry
+        )
+        self.queue = Gauge(
+            "typevec_queued_mentions", "Accepted and not yet answered", registry=registry
+        )
+        sizes = [1 << power for power in range(13)]
+        self.batches = Histogram(
+            "typevec_batch_mentions", "A batch's size", buckets=sizes, registry=registry
+        )
+
+
+class Service:
+    def __init__(self, linker: Linker, capacity: int) -> None:
+        self.linker, self.metrics = linker, Metrics()
+        size = _BATCHES[linker.encoder.mentions.device.kind]
+        self.batcher = Batcher(self._compute, size, capacity, self.metrics.batches.observe)
+        self.metrics.queue.set_function(lambda: self.batcher.load)
+        # So that the first caller does not pay for the session, or for the test of the index's names.
+        linker.link([{"mention": "typevec", "candidates": None if linker.has_index else []}])
+
+    def parse(self, command: str, values: object) -> list[Row]:
+        """Errors count rows from 0."""
+        if not isinstance(values, list):
+            raise InputError("the body must be a JSON list of rows")
+        if command == "search" and not self.linker.has_index:
+            raise InputError("this server has no knowledge base; start it with --kb")
+        parser, rows = RowParser("link" if command == "link" else "embed"), []
+        for number, cells in enumerate(values):
+            try:
+                rows.append(parser(cells, number))
+                if command == "link":
+                    self.linker.check(rows[-1])
+            except InputError as error:
+                raise InputError(f"row {number}: {error}") from None
+        return rows
+
+    async def answer(self, ask: Ask, rows: Sequence[Row]) -> list[Json]:
+        with self.batcher.admitting(rows):
+            return await self.batcher.run(ask, rows)
+
+    def _compute(
+        self, ask: Ask, rows: Sequence[Row], kept: dict[str, pa.DataType]
+    ) -> Iterator[pa.Table]:
+        linker, options = self.linker, dict(ask.options)
+        if ask.rules:
+            own = linker.encoder.rules
+            linker = linker.with_rules(own + ask.rules if own else ask.rules)
+        if ask.command == "link":
+            return linker.link_rows(rows, kept, **options)
+        if ask.command == "search":
+            return searched(linker.encoder, linker.index, rows, kept, **options)
+        return linker.encoder.embed_rows(rows, kept, **options)
