@@ -155,7 +155,6 @@ for probes, rescored in sorted(
         "recall": recall(index.search(vectors[:1024])[1], exact),
         "speed": peers["sparse_dot_topn"] / time,
     }
-del flat, by_type
 
 figure, axes = plt.subplots(figsize=(6.4, 4), layout="constrained")
 curve = [point for name, point in points.items() if name not in peers]

@@ -91,9 +91,7 @@ def fewrel(data: Path, folder: Path, described: dict[str, str]) -> None:
     )
     random.Random(0).shuffle(pairs)
     rows = [[*pair, *(by_lower.get(name, "") for name in pair[1:])] for pair in pairs[: 2 * MOST]]
-    print(
-        f"FewRel: {sum(bool(d) for r in rows for d in r[3:]) / len(rows) / 2:.0%} of the names have a description"
-    )
+    print(f"FewRel: {sum(bool(d) for r in rows for d in r[3:]) / len(rows) / 2:.0%}  described")
     for name, part in zip(
         SPLITS, (rows[:MOST], rows[MOST : MOST + 500], rows[MOST + 500 :]), strict=True
     ):
@@ -102,7 +100,7 @@ def fewrel(data: Path, folder: Path, described: dict[str, str]) -> None:
 
 def candidates(data: Path, folder: Path) -> None:
     def examples(rows: list[Json]) -> Iterable[list[object]]:
-        for row, mention in ((row, mention) for row in rows for mention in row["mentions"]):
+        for row, mention in ((r, m) for r in rows for m in r["mentions"]):
             offered = sorted(mention["candidates"], key=lambda c: c["name"] != mention["gold"])
             if offered and offered[0]["name"] == mention["gold"]:
                 text, start, end = spanned(row["text"], mention["start"], mention["end"], 25)
@@ -136,9 +134,7 @@ def similarity(data: Path, folder: Path, described: dict[str, str]) -> None:
         folder / "KORE/all.txt",
         (["@@" if heads else "@", n, described.get(n, "")] for heads, n in names),
     )
-    print(
-        f"KORE: {sum(n in described for _, n in names) / len(names):.0%} of the names have a description"
-    )
+    print(f"KORE: {sum(n in described for _, n in names) / len(names):.0%}  described")
     for kind in ("relatedness", "similarity"):
         rows = list(
             csv.DictReader(open(data / f"probing/wikisrs/WikiSRS_{kind}.csv"), delimiter="\t")
@@ -150,7 +146,7 @@ def similarity(data: Path, folder: Path, described: dict[str, str]) -> None:
         ]
         write(folder / f"wikisrs/WikiSRS_{kind}.csv.pro", pairs)
         print(
-            f"WikiSRS {kind}: {sum(bool(d) for p in pairs for d in p[3:]) / len(pairs) / 2:.0%} of the names have a description"
+            f"WikiSRS {kind}: {sum(bool(d) for p in pairs for d in p[3:]) / len(pairs) / 2:.0%}  described"
         )
 
 

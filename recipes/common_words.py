@@ -1,6 +1,6 @@
 """List the words that English mostly writes in lower case, commonest first.
 
-python recipes/common_words.py DATA/wikipedia/passages.jsonl.gz typevec/linking/common_words.txt
+python recipes/common_words.py DATA/wikipedia/passages.jsonl.gz typevec/index/common_words.txt
 """
 
 import gzip

@@ -40,10 +40,10 @@ HIDDEN = 0.45  # the chance that an entity with no other link is left out of the
 PRIOR = 1.5  # the weight of a given log prior, which made-up priors cannot tell
 NOISE = 0.5  # of those made-up priors, in nats
 RECALLED = 0.9  # the chance that a gold entity is put back among candidates that lack it
-ASTRAY = 0.08
+ASTRAY = 0.04
 STRANGERS = 30_000  # entities in a catalogue besides those that the passages link to
-# Only the signals that every giver of candidates has.
-NOT_GIVEN = ("popularity", "longer mention is NIL")
+# Inline candidates lack the last two, and the first would only repeat `base`.
+NOT_GIVEN = ("given", "popularity", "longer mention is NIL")
 
 
 @dataclass
@@ -67,11 +67,11 @@ class World:
         return uses
 
     def index(self, situation: str) -> Index:
-        """`whole` has every entity; the others lack the hidden ones, whose mentions are NIL."""
+        """`whole` and `given` have every entity; the others lack the hidden ones, whose mentions are NIL."""
         share = STRANGERS / len(self.entities) if situation in ("described", "names") else 1
         copies = self.copies if situation in ("described", "names") else set()
         chosen = [
-            (situation == "whole" or e["name"] not in self.hidden)
+            (situation in ("whole", "given") or e["name"] not in self.hidden)
             and e["name"] not in copies
             and (e["name"] in self.linked or self.rng.random() < share)
             for e in self.entities
@@ -90,6 +90,8 @@ class World:
         aliases = {
             a: self.counts[a, name] for a in entity.get("aliases", ()) if self.counts[a, name]
         }
+        if situation == "given":
+            return Entity(name, entity["description"][:150])
         if situation in ("counted", "whole"):
             return Entity(name, entity["description"], aliases=aliases)
         # A curated catalogue lists the usual synonyms, or none, and no counts.
@@ -130,8 +132,6 @@ def with_candidates(world: World, chunks: Chunks) -> Chunks:
             candidates, chance = [*map(Candidate, best, priors)], world.rng.random()
             if chance < ASTRAY:  # someone else's candidates, so that a lone one must earn its link
                 candidates = world.rng.choice(lists or [[]])[: world.rng.randint(1, 3)]
-            elif chance < 2 * ASTRAY:
-                candidates = candidates[: world.rng.randint(1, 3)]
             lists.append(candidates)
             mentions.append(replace(mention, candidates=candidates))
         given.append((rows, replace(evidence, mentions=mentions)))
@@ -177,7 +177,7 @@ def links_of(passages: list[Json]) -> list[tuple[Mention, str]]:
     ]
 
 
-def prepare(data: Path, vectors: Path, encoder: Encoder) -> tuple[World, Linker, Chunks, Lower]:
+def prepare(data: Path, vectors: Path, encoder: Encoder) -> tuple[World, Chunks, Lower]:
     rng, wikipedia = random.Random(0), data / "wikipedia"
     entities, passages = (
         [*map(orjson.loads, gzip.open(wikipedia / f"{name}.jsonl.gz"))]
@@ -220,7 +220,7 @@ def prepare(data: Path, vectors: Path, encoder: Encoder) -> tuple[World, Linker,
         cosine *= factor[pairs.mention] ** np.where(gold, 1, 0.5)
         scoring.derive_cosine_signals(pairs)
 
-    return world, linker, list(linker.evidence(as_rows(rows, "link"))), lower
+    return world, list(linker.evidence(as_rows(rows, "link"))), lower
 
 
 def main() -> None:
@@ -228,8 +228,10 @@ def main() -> None:
     for name in ("data", "vectors", "model"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    world, whole, chunks, lower = prepare(args.data, args.vectors, Encoder.load(args.model))
-    table = {"given": fit_situation("given", whole, with_candidates(world, chunks), lower)}
+    world, chunks, lower = prepare(args.data, args.vectors, Encoder.load(args.model))
+    # Inline candidates seldom bring aliases, so their fit must not lean on any.
+    bare = Linker(world.encoder, world.index("given"))
+    table = {"given": fit_situation("given", bare, with_candidates(world, chunks), lower)}
     for situation in ("counted", "described", "names"):
         linker = Linker(world.encoder, world.index(situation))
         table[situation] = fit_situation(situation, linker, chunks, lower)

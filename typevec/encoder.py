@@ -206,7 +206,7 @@ class Encoder:
         if is_frame(items):
             from typevec.files.frames import through_frame
 
-            options = {"top_k": top_k, "min_probability": min_probability}
+            options: dict[str, Any] = {"top_k": top_k, "min_probability": min_probability}
             return through_frame(items, "embed", reading, partial(self.embed_rows, **options))
         if reading:
             raise InputError(f"{next(iter(reading))} is no option for a list of items")

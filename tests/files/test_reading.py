@@ -171,6 +171,8 @@ def test_columns_can_be_named_and_joined(tmp_path):
         ('{"mention": "a", "candidates": [{"id": "x", "prior": -1}]}', "from 0 up"),
         ('{"mention": "a", "id": 123456789012345678901234}', "lost digits"),
         ('{"text": "abc", ', "broken JSON"),
+        ('{"mention": "a", "start": 4, "end": 5}', "no text for them"),
+        ('{"name": "a", "description": NaN}', "no NaN"),
         ("3", "must be an object"),
     ],
 )

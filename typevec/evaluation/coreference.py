@@ -34,7 +34,9 @@ def read_pairs(
         files = [f for f in files if f.parent == path or f.parent.name in ("same", "next")]
         return [example for file in files for example in read_pairs(file, options)]
     if path.suffix.lower() == ".txt":
-        return enteval_files.read(path, enteval_files.coreference, 3)[: options and options.limit]
+        return enteval_files.read(path, enteval_files.coreference, 3)[
+            : options.limit if options else None
+        ]
     source, examples = Source(path, "embed", options), []
     for record in source.records():
         try:

@@ -112,7 +112,8 @@ def _json_row(line: str) -> Any:
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError as error:
-        return InputError(f"broken JSON at character {error.pos + 1}: {error.msg}", line.rstrip())
+        cause = "JSON has no NaN; write null" if line.startswith("NaN", error.pos) else error.msg
+        return InputError(f"broken JSON at character {error.pos + 1}: {cause}", line.rstrip())
 
 
 def _parquet(file: IO[bytes]) -> Content:

@@ -142,6 +142,8 @@ class RowParser:
             words = as_text("mention", fields["mention"]).strip()
             if words and text and not text.isspace():
                 return single(text, *find_words(text, words))
+            if words and _has(fields, "start") and as_offset("start", fields["start"]):
+                raise InputError("the row has offsets, but no text for them to count in")
             return bare(words, "spans")
         for words_field, left, right, id_field in _TOKEN_LAYOUTS:
             if words_field in fields and (left in fields or right in fields):

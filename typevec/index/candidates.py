@@ -31,6 +31,11 @@ class Settings:
     rescored: int
     recall: float = 0.0
 
+    def scaled(self, effort: float) -> "Settings":
+        return replace(
+            self, probes=math.ceil(effort * self.probes), rescored=math.ceil(effort * self.rescored)
+        )
+
 
 class Candidates:
     def __init__(self, stored: UnitVectors, basis: np.ndarray, index: Any) -> None:

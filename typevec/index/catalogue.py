@@ -1,7 +1,7 @@
 """All of an index's segments as one read-only table. A row number counts on across them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from typevec.index.keywords import KEYWORDS
 from typevec.index.names import POSTING, inverse_frequency, weigh
 from typevec.index.segment import Segment
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
@@ -85,17 +86,25 @@ class Catalogue:
 
     def popularity(self, rows: np.ndarray) -> np.ndarray:
         """The sum of each row's alias counts."""
-        popularity = np.zeros(len(rows))
-        for segment, at, own in self._split(rows):
-            popularity[at] = segment.names.popularity[own]
-        return popularity
+        return self._gather(rows, np.zeros(len(rows)), lambda segment: segment.names.popularity)
 
     def description_keys(self, rows: np.ndarray) -> np.ndarray:
         """A hash of each row's description, or 0 for a short one."""
-        keys = np.zeros(len(rows), np.int64)
+        return self._gather(
+            rows, np.zeros(len(rows), int), lambda segment: segment.description_keys
+        )
+
+    def keywords(self, rows: np.ndarray) -> np.ndarray:
+        return self._gather(
+            rows, np.zeros((len(rows), KEYWORDS), int), lambda segment: segment.keywords
+        )
+
+    def _gather(
+        self, rows: np.ndarray, out: np.ndarray, column: Callable[[Segment], np.ndarray]
+    ) -> np.ndarray:
         for segment, at, own in self._split(rows):
-            keys[at] = segment.description_keys[own]
-        return keys
+            out[at] = column(segment)[own]
+        return out
 
     def cosines(self, queries: UnitVectors, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """As `pair_cosines`."""
@@ -112,9 +121,17 @@ class Catalogue:
                 yield part.segment, at, rows[at] - start
 
     def search(
-        self, queries: UnitVectors, k: int, exact: bool = False, gpu: int | None = None
+        self,
+        queries: UnitVectors,
+        k: int,
+        exact: bool = False,
+        gpu: int | None = None,
+        effort: float = 1,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and cosines of the nearest, [queries, min(k, len(self))]."""
+        """The rows and cosines of the nearest, [queries, min(k, len(self))].
+
+        An `effort` under 1 gives up recall for speed.
+        """
         k = min(k, len(self))
         if not k or not len(queries):
             return np.zeros((len(queries), k), np.int64), np.zeros((len(queries), k), np.float32)
@@ -127,7 +144,7 @@ class Catalogue:
                 if exact or segment.about.search is None:
                     found = exact_search(block, segment.vectors, own_k, part.dead)
                 else:
-                    settings = segment.about.search
+                    settings = segment.about.search.scaled(effort)
                     found = segment.candidates.search(block, own_k, part.dead, settings, gpu)
                 rows.append(found[0] + first)
                 cosines.append(found[1])

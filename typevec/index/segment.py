@@ -19,6 +19,7 @@ from typevec import storage
 from typevec.errors import FormatError, InputError
 from typevec.index.arrays import mapped
 from typevec.index.candidates import Candidates, Settings
+from typevec.index.keywords import description_keywords
 from typevec.index.names import Names, spelling_hash, write_names
 from typevec.index.sparse import UnitVectors
 from typevec.records import Entity
@@ -84,6 +85,7 @@ class Segment:
         self.vectors = _stored_vectors(folder, types)
         self.lengths = mapped(folder / "lengths.npy")
         self.description_keys = mapped(folder / "description_keys.npy")
+        self.keywords = mapped(folder / "keywords.npy")
         self.labels = pa.ipc.open_file(self._files["labels.arrow"]).get_batch(0)
         self.names = Names(folder)
         self._ids = marisa_trie.Trie().mmap(str(folder / "ids.marisa"))
@@ -197,11 +199,12 @@ def _read_text(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
 
 
 def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> tuple[int, int]:
-    labels, described, keys, waiting = [], 0, array("I"), TEXT.empty_table()
+    labels, words, described, keys, waiting = [], [], 0, array("I"), TEXT.empty_table()
     with pq.ParquetWriter(folder / "entities.parquet", TEXT, compression="zstd") as writer:
         for batch in text:
             labels.append(batch.select(_LABELS.names).cast(_LABELS))
             descriptions = batch["description"].to_pylist()
+            words.append(description_keywords(batch["name"].to_pylist(), descriptions))
             described += sum(map(bool, descriptions))
             keys.extend(spelling_hash(d.lower()) if len(d) >= _TELLING else 0 for d in descriptions)
             waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch]).cast(TEXT)])
@@ -211,6 +214,7 @@ def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> tuple[int, int]
         if len(waiting):
             writer.write_table(waiting)
     np.save(folder / "description_keys.npy", np.array(keys, np.uint32))
+    np.save(folder / "keywords.npy", np.concatenate(words))
     whole = pa.concat_batches(labels)
     with pa.ipc.new_file(str(folder / "labels.arrow"), _LABELS) as file:
         file.write_batch(whole)

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
-from typevec.index.spelling import fold, stems
 from typevec.records import Mention
 
 _BRACKETED = re.compile(r"\(\s?([^\W_][\w&./-]{1,11})\s?[);,]")
@@ -88,16 +87,14 @@ def longer_forms(keys: Sequence[str]) -> list[tuple[int, int]]:
     ]
 
 
-def nearby_words(mentions: Sequence[Mention]) -> list[frozenset[str]]:
-    """For each mention, the stems of the stretch of its text that it lies in."""
-    known: dict[tuple[str, int], frozenset[str]] = {}
-    found = []
+def stretches(mentions: Sequence[Mention]) -> tuple[list[str], list[int]]:
+    """The distinct stretches of text that mentions lie in, and each mention's. A short text is one."""
+    known: dict[tuple[str, int], int] = {}
+    which = []
     for mention in mentions:
         start = mention.start // _STRETCH * _STRETCH if len(mention.text) > 2 * _STRETCH else -1
-        if (words := known.get((mention.text, start))) is None:
-            text = mention.text
-            if start >= 0:
-                text = text[max(0, start - _STRETCH // 2) : start + 3 * _STRETCH // 2]
-            words = known[mention.text, start] = frozenset(stems(f"{fold(text)} ."))
-        found.append(words)
-    return found
+        which.append(known.setdefault((mention.text, start), len(known)))
+    texts = [
+        t if at < 0 else t[max(0, at - _STRETCH // 2) : at + 3 * _STRETCH // 2] for t, at in known
+    ]
+    return texts, which

@@ -8,8 +8,9 @@ import numpy as np
 
 from typevec.errors import InputError
 from typevec.index.catalogue import Catalogue
+from typevec.index.keywords import description_keywords, keywords
 from typevec.index.sparse import UnitVectors, pair_cosines
-from typevec.index.spelling import fold, unqualified
+from typevec.index.spelling import fold, singular, unqualified
 from typevec.linking import context
 from typevec.linking.matching import LIKENESS_COLUMNS, exact_pairs, likeness, near_pairs, words_of
 from typevec.linking.pairs import Pairs, union
@@ -18,7 +19,7 @@ from typevec.records import Entity, Mention, as_candidates
 from typevec.vectors import TypeVectors
 
 CONFIDENT = 0.9  # an exact name that is this sure ends the search
-_TYPE_NEIGHBOURS = 3
+_TYPE_NEIGHBOURS, _NEIGHBOUR_EFFORT = 3, 0.25  # these seldom win, so a quick search will do
 _LEAST_PRIOR = 0.01  # so that no prior can rule out what the context says
 
 
@@ -90,6 +91,7 @@ class Evidence:
             rest = names[name] - own[mention]
             shares.append(len(rest & nearby[mention]) / len(rest) if rest else 0)
         pairs["name in context"] = shares
+        pairs["description in context"] = self._description_in_context(pairs)
         derive_cosine_signals(pairs)
         return pairs
 
@@ -122,7 +124,7 @@ class Evidence:
         near = near_pairs(self.catalogue, mentions, [self._written_out[m] for m in mentions])
         mentions = mentions[self.readable[mentions]]
         rows, cosines = self.catalogue.search(
-            self.queries[mentions], _TYPE_NEIGHBOURS, gpu=self.gpu
+            self.queries[mentions], _TYPE_NEIGHBOURS, gpu=self.gpu, effort=_NEIGHBOUR_EFFORT
         )
         by_type = Pairs.of(np.repeat(mentions, rows.shape[1]), rows.ravel())
         return union(near, by_type.take(cosines.ravel() > 0))
@@ -176,7 +178,10 @@ class Evidence:
         by_id = [at for at, entity in enumerate(entities) if isinstance(entity, str)]
         rows[by_id] = known_rows(self.catalogue, [e for e in entities if isinstance(e, str)])
         pairs = Pairs.of(mention, rows)
+        pairs["given"] = 1
         pairs["prior"] = np.log(np.array(priors) + _LEAST_PRIOR)
+        # Against the likeliest, so that a long list does not speak for NIL.
+        pairs["prior"] = pairs["prior"] - pairs.greatest(pairs["prior"])
         if len(pairs):
             self._compare_names(pairs)
         return pairs
@@ -223,8 +228,47 @@ class Evidence:
         return [words_of(key).each for key in self._keys]
 
     @cached_property
+    def _stretches(self) -> tuple[list[str], list[int]]:
+        return context.stretches(self.mentions)
+
+    @cached_property
     def _nearby(self) -> list[frozenset[str]]:
-        return context.nearby_words(self.mentions)
+        """The stems around each mention."""
+        texts, which = self._stretches
+        words = [frozenset(map(singular, fold(text).split())) for text in texts]
+        return [words[at] for at in which]
+
+    @cached_property
+    def _nearby_keywords(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sorted numbers for (stretch, keyword) and (mention, its own keyword), and the stretches' sizes."""
+
+        def numbered(texts: Sequence[str]) -> np.ndarray:
+            found = [(at << 16) + key for at, text in enumerate(texts) for key in keywords(text)]
+            return np.sort(np.array([*found, 1 << 62], np.int64))
+
+        around = numbered(self._stretches[0])
+        sizes = np.bincount(around[:-1] >> 16, minlength=len(self._stretches[0]))
+        return around, numbered([mention.words for mention in self.mentions]), sizes
+
+    @cached_property
+    def _inline_keywords(self) -> np.ndarray:
+        return description_keywords(
+            [e.name for e in self.inline], [e.description for e in self.inline]
+        )
+
+    def _description_in_context(self, pairs: Pairs) -> np.ndarray:
+        """The keywords that a description shares with the text around the mention, for its length."""
+        words, inline = self.catalogue.keywords(pairs.row), pairs.row < 0
+        words[inline] = self._inline_keywords[~pairs.row[inline]]
+        around, own, sizes = self._nearby_keywords
+        stretch = np.array(self._stretches[1], np.int64)[pairs.mention]
+
+        def holds(known: np.ndarray, owner: np.ndarray) -> np.ndarray:
+            wanted = (owner[:, None] << 16) + words
+            return known[np.searchsorted(known, wanted)] == wanted
+
+        shared = (holds(around, stretch) & ~holds(own, pairs.mention)).sum(axis=1)
+        return np.sqrt(shared / np.sqrt(sizes[stretch] + 4))
 
     @cached_property
     def _lower_case(self) -> np.ndarray:

@@ -73,7 +73,7 @@ class Linker:
         """
         if not is_frame(mentions):
             return list(self.stream(mentions, **options))
-        reading = {
+        reading: dict[str, Any] = {
             k: options.pop(k) for k in ("columns", "context_columns", "keep") if k in options
         }
         return through_frame(

@@ -55,7 +55,7 @@ def derive_cosine_signals(pairs: Pairs) -> None:
     pairs["cosine of inexact name"] = np.where(exact, 0, cosine)
     # Namesakes are those that match the mention's name best: "Smith, John" has the John Smiths.
     match = np.select([exact, pairs["same words"] > 0, pairs["misspelling"] > 0], [3, 2, 1])
-    namesake = (match == pairs.greatest(match)) & ((match > 0) | (pairs["prior"] != 0))
+    namesake = (match == pairs.greatest(match)) & ((match > 0) | (pairs["given"] > 0))
     best = pairs.greatest(np.where(namesake, cosine, 0), 0)
     pairs["cosine among namesakes"] = np.where(namesake, cosine - best, 0)
 

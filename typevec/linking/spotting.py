@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from typevec.index.catalogue import Catalogue
+from typevec.index.keywords import FUNCTION_WORDS, common_words
 from typevec.index.names import LOWER_CASE, UPPER_CASE, spelling_hash
 from typevec.index.spelling import fold
 
@@ -17,15 +16,7 @@ _BREAK = re.compile(r"\n\s*\n|[;!?()\[\]\"“”]")
 _PAUSE = re.compile(r"\w\w[.,:]\s")
 _OPENS_SENTENCE = re.compile(r"(?:^|[.!?:\n\"“])[\s\"'“‘(*#-]*$")
 _LONGEST_NAME_WORDS = 16
-_FUNCTION_WORDS = 120  # the commonest, which are no name even in capitals
 _ACRONYM_LETTERS = 5
-
-
-@cache
-def common_words() -> dict[str, int]:
-    """Words that English mostly writes in lower case, each with its rank."""
-    words = Path(__file__).with_name("common_words.txt").read_text("utf-8").split()
-    return {word: rank for rank, word in enumerate(words)}
 
 
 def find_names(catalogue: Catalogue, text: str) -> list[tuple[int, int]]:
@@ -78,7 +69,7 @@ def _is_used_as_name(
     words = [word for word in key.split() if not word.isdigit()]
     if not all(word in common for word in words):
         return not (counted and in_lower_case and written.islower())
-    if len(words) == 1 and common[words[0]] < _FUNCTION_WORDS:
+    if len(words) == 1 and common[words[0]] < FUNCTION_WORDS:
         return False
     opens = _OPENS_SENTENCE.search(text, max(0, start - 8), start) is not None
     capitalised = not written[0].islower() and any(map(str.isupper, written[opens:]))

@@ -35,7 +35,8 @@ _HIDDEN = re.compile(
     re.I,
 )
 _MAINTENANCE = re.compile(
-    r"^(all )?(articles?|pages?|wikipedia|wikiproject|cs1|webarchive|use .* (dates|english)|commons category)\b"
+    r"^(all )?(articles?|pages?|wikipedia|wikiproject|cs1|webarchive"
+    r"|use .* (dates|english)|commons category)\b"
     r"|\b(stubs?|wikidata|articles|disambiguation pages)$|(missing|unknown)( \(living people\))?$",
     re.I,
 )

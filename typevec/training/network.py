@@ -50,7 +50,7 @@ def load_encoder(source: str | None) -> tuple[Any, str, Model | None]:
     return encoder, tokenizer.backend_tokenizer.to_str(), None
 
 
-def from_typevec(model: Model) -> tuple[Any, str, Model]:
+def from_typevec(model: Model) -> tuple[Any, str, Model | None]:
     config, weights = to_bert(model)
     encoder = transformers.BertModel(transformers.BertConfig(**config), add_pooling_layer=False)
     encoder.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
