@@ -77,9 +77,10 @@ sizes = {
 }
 vector_bytes = {n: sum(about.files[name][0] for name in names) for n, about in sizes.items()}
 
-ruled = Linker(encoder.with_rules(Rules.load(ROOT / "examples/rules.toml")), wikipedia)
-wned = [row for row in linking_set(args.data, "wned-wiki") if not is_development(row)]
-report = evaluate_linking(ruled, wned)
+ruled = Linker(
+    encoder.with_rules(Rules.load(ROOT / "examples/rules.toml")),
+)
+reports = {"development": evaluate_linking(ruled, train), "test": evaluate_linking(ruled, test)}
 results = {
     "accuracy": {"all types": whole, **curves},
     "accuracy, 1,000 types and top 32": evaluate_linking(
@@ -90,11 +91,9 @@ results = {
     "vector_bytes_over_all": {
         name: size / vector_bytes["all"] for name, size in vector_bytes.items()
     },
-    "example rules on the test half of wned-wiki": {
-        "accuracy": [report["accuracy_without_rules"], report["accuracy"]],
-        "rules": [
-            e | {"fixed": len(e["fixed"]), "broke": len(e["broke"])} for e in report["rules"]
-        ],
+    "example rules": {
+        half: {k: r[k] for k in ("accuracy_without_rules", "accuracy", "rules")}
+        for half, r in reports.items()
     },
 }
 record("masks", results)

@@ -14,11 +14,11 @@ import numpy as np
 from typevec.errors import InputError, ModelError
 from typevec.export.cache import Graphs
 from typevec.export.sources import load_model
-from typevec.files.memory import as_items, is_frame, row_chunks
+from typevec.files.memory import is_frame, item_chunks, row_chunks
 from typevec.files.rows import Row
 from typevec.masks import Mask, key_of
 from typevec.model import BUILT_IN, Model
-from typevec.records import Entity, Item, Mention
+from typevec.records import Entity, Item
 from typevec.rules import Rules
 from typevec.runtime.devices import Device, choose_device
 from typevec.runtime.engine import HIDDEN, LOGITS, Arrays, Engine, Pending, Request, top_types
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEFAULT_TOP_K = 128
-_CHUNK_CHARACTERS = 8_000_000
 _CHUNK_VALUES = 8_000_000
 
 T = TypeVar("T")
@@ -222,7 +221,7 @@ class Encoder:
         self, items: Iterable[Item], *, top_k: int | None = None, min_probability: float = 0
     ) -> Iterator[TypeVectors]:
         """`embed`, a chunk at a time, reading one chunk ahead. The input may be endless."""
-        chunks = ((None, chunk) for chunk in chunked(items, self.rows_at_once(top_k)))
+        chunks = ((None, chunk) for chunk in item_chunks(items, self.rows_at_once(top_k)))
         for _, vectors in self.pipeline(chunks, top_k=top_k, min_probability=min_probability):
             yield vectors
 
@@ -272,7 +271,7 @@ class Encoder:
         """Every type's probability, float32 [rows, types] a chunk. A masked type has 0."""
         size = min(self.rows_at_once(), max(1, _CHUNK_VALUES // len(self.types)))
         kept = np.flatnonzero(self.mask.over(self.types)) if self.mask else slice(None)
-        for chunk, (logits,) in self._overlap(((c, c) for c in chunked(items, size)), LOGITS):
+        for chunk, (logits,) in self._overlap(((c, c) for c in item_chunks(items, size)), LOGITS):
             dense = np.zeros((len(logits), len(self.types)), np.float32)
             dense[:, kept] = sigmoid(logits)
             for row, change in (
@@ -304,7 +303,7 @@ class Encoder:
 
     def hidden(self, items: Iterable[Item]) -> np.ndarray:
         """The pooled vectors that the type head reads: float32 [rows, width]."""
-        chunks = ((None, chunk) for chunk in chunked(items, self.rows_at_once()))
+        chunks = ((None, chunk) for chunk in item_chunks(items, self.rows_at_once()))
         parts = [hidden for _, (hidden,) in self._overlap(chunks, HIDDEN)]
         return np.concatenate(parts) if parts else self.model.weight("head.weight")[:0]
 
@@ -376,24 +375,3 @@ def _checked_top_k(top_k: int) -> int:
     if top_k < 1:
         raise InputError(f"top_k is {top_k}; it must be at least 1")
     return top_k
-
-
-def chunked(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    """Cut a stream into chunks of bounded length and of bounded text."""
-    chunk: list[Item] = []
-    characters = 0
-    previous = None
-    for item in as_items(items):
-        text = item.text if isinstance(item, Mention) else item.description
-        if text is not previous:  # a document's mentions share their text
-            if characters > _CHUNK_CHARACTERS:
-                yield chunk
-                chunk, characters = [], 0
-            characters += len(text)
-            previous = text
-        chunk.append(item)
-        if len(chunk) >= size:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -87,7 +88,7 @@ class TypeVectors:
             "probabilities": pa.ListArray.from_arrays(bounds, self.probabilities[used]),
         }
         about = {"format_version": FORMAT_VERSION, "origin": self.origin and asdict(self.origin)}
-        metadata = {"types": json.dumps(self.types), "typevec": json.dumps(about)}
+        metadata = {"types": _types_to_json(self.types), "typevec": json.dumps(about)}
         return pa.table(columns, metadata=metadata)
 
     def _ragged(self) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +109,7 @@ class TypeVectors:
         type_ids, probabilities = np.zeros(used.shape, np.int32), np.zeros(used.shape, np.float32)
         type_ids[used], probabilities[used] = ids.flatten(), values.flatten()
         origin = about["origin"] and Origin(**about["origin"])
-        return cls(type_ids, probabilities, tuple(json.loads(metadata[b"types"])), origin)
+        return cls(type_ids, probabilities, _types_from_json(metadata[b"types"]), origin)
 
     def save(self, path: storage.StrPath) -> None:
         """Write a Parquet file that `load` reads."""
@@ -138,6 +139,17 @@ class TypeVectors:
             type_ids=np.concatenate([widen(part.type_ids, width) for part in parts]),
             probabilities=np.concatenate([widen(part.probabilities, width) for part in parts]),
         )
+
+
+# Thousands of names take longer to convert than a small request does to run.
+@lru_cache(4)
+def _types_to_json(types: tuple[str, ...]) -> bytes:
+    return json.dumps(types).encode()
+
+
+@lru_cache(4)
+def _types_from_json(text: bytes) -> tuple[str, ...]:
+    return tuple(json.loads(text))
 
 
 def shard_files(path: storage.StrPath) -> list[Path]:

@@ -1,4 +1,5 @@
 import itertools
+import multiprocessing
 import random
 import shutil
 import subprocess
@@ -92,6 +93,20 @@ def test_threads_share_an_encoder(tiny):
     assert np.allclose(
         TypeVectors.concatenate(parts).to_numpy(), tiny.embed(MENTIONS).to_numpy(), atol=1e-6
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_child_can_use_its_parents_encoder(tiny):
+    items = MENTIONS + [Mention(**row) for row in mention_rows(200, 1)]
+    expected = tiny.embed(items).type_ids, tiny.embed(items[:1]).type_ids
+
+    def child():
+        assert all((tiny.embed(items[: len(ids)]).type_ids == ids).all() for ids in expected)
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(20)
+    assert process.exitcode == 0
 
 
 def test_entities_go_to_the_entity_model(tiny_checkpoint, tmp_path):

@@ -77,3 +77,24 @@ def row_chunks(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         characters += 0 if text is previous else len(text)
         previous = text
     yield chunk
+
+
+def item_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Cut a stream into chunks of bounded length and of bounded text."""
+    chunk: list[Item] = []
+    characters = 0
+    previous = None
+    for item in as_items(items):
+        text = item.text if isinstance(item, Mention) else item.description
+        if text is not previous:  # a document's mentions share their text
+            if characters > _CHUNK_CHARACTERS:
+                yield chunk
+                chunk, characters = [], 0
+            characters += len(text)
+            previous = text
+        chunk.append(item)
+        if len(chunk) >= size:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def to_json(value: Any) -> bytes:
 def nested_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
     """Rows as JSON has them."""
     vectors = TypeVectors.from_arrow(table) if "type_ids" in table.column_names else None
-    names = np.array(vectors.types, object) if vectors else None
+    names = _as_array(vectors.types) if vectors else None
     if vectors is not None:
         at = table.column_names.index("type_ids")
         table = table.set_column(at, "types", pa.nulls(len(table))).drop_columns("probabilities")
@@ -94,6 +95,11 @@ def nested_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
             for name in as_json:
                 row[name] = row[name] and orjson.loads(row[name])
         yield from rows
+
+
+@lru_cache(4)
+def _as_array(types: tuple[str, ...]) -> np.ndarray:
+    return np.array(types, object)
 
 
 def _short(probabilities: np.ndarray) -> list[list[float]]:

@@ -103,9 +103,15 @@ def check_place(folder: Path) -> None:
 def writing(folder: Path) -> Iterator[None]:
     """Hold an index's lock. Other writers wait."""
     check_place(folder)
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     with storage.locked(folder / _LOCK, folder):
-        yield
+        try:
+            yield
+        except BaseException:
+            if is_new and not storage.manifest_path(folder, "index").exists():
+                storage.remove(folder)
+            raise
 
 
 def commit(folder: Path, header: Header, parts: Sequence[Part]) -> str:

@@ -120,7 +120,10 @@ class Linker:
 
     def evidence(self, rows: Iterable[Row]) -> Iterator[tuple[list[Row], Evidence]]:
         """Embed chunks of rows, with their inline entities, while earlier ones are being linked."""
-        chunks = row_chunks(map(self._with_names_found, rows), self.encoder.rows_at_once())
+        # Linking is mostly one thread's work. Small chunks let the other cores embed meanwhile,
+        # and large ones let inline entities be embedded once.
+        size = max(1, self.encoder.rows_at_once() // (8 if self.has_index else 1))
+        chunks = row_chunks(map(self._with_names_found, rows), size)
         tagged = (((chunk, own), own) for chunk in chunks for own in [_items(chunk)])
         for (chunk, items), vectors in self.encoder.pipeline(tagged):
             senders = [row.sender for row in chunk for _ in row.items]
@@ -156,7 +159,10 @@ class Linker:
             doubt = self._doubt(evidence)
             chance, nil = chance * (1 - doubt[pairs.mention]), nil + doubt * (1 - nil)
             best_chance = np.append(chance[order], 0)[best]
-            least = nil if options.min_confidence is None else options.min_confidence
+            offered = np.bincount(pairs.mention, minlength=count).clip(1, scoring.GIVEN_BENEFIT)
+            least = nil / np.where(evidence.given, offered, 1)
+            if options.min_confidence is not None:
+                least = np.full(count, options.min_confidence)
             best[best_chance < least] = -1
             fields["confidence"] = pa.array(rounded(chance[order]))
             answer["confidence"] = rounded(np.where(best < 0, nil, best_chance))

@@ -20,6 +20,9 @@ FIXED = {"type hint": 1.0}  # a log-likelihood already
 # "Edinburgh" may for a tournament there. The passages of the fit have no such links, so this share
 # of every candidate's probability goes to NIL.
 DOUBT = {"counted": 0.06}
+# Whoever lists candidates wants one of them. NIL must be as many times as likely as the best as
+# there are candidates, up to this.
+GIVEN_BENEFIT = 3
 
 Table = dict[str, dict[str, dict[str, float]]]  # situation -> "trusted" or "wary" -> signal
 

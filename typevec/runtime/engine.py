@@ -1,6 +1,7 @@
 """Runs one graph on one device, on threads of its own, while the caller tokenises and writes."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -63,12 +64,19 @@ class Engine:
             self.policy = batches.BatchPolicy(32_768, 4096, longest, few_shapes=True)
             self.chunk_size = 32_768
             self._workers = 2
+        self._start()
+
+    def _start(self) -> None:
+        self._process = os.getpid()
         self._pool = ThreadPoolExecutor(self._workers, thread_name_prefix="typevec")
         self._sessions: dict[int, ort.InferenceSession] = {}
         self._lock = threading.Lock()
 
     def submit(self, items: Sequence[Item], request: Request) -> "Pending":
         """Tokenise one or more items, and start on their batches."""
+        if self._process != os.getpid():  # a fork has none of our threads, and would wait for them
+            self._inherited = self._sessions  # as would closing these
+            self._start()
         sequences = self.sequencer(items)
         plan = batches.plan(sequences, self.policy)
         work: list[Future[Arrays]] = []
