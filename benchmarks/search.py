@@ -25,6 +25,7 @@ from common import (
     typevec,
     write_rows,
 )
+from scipy import sparse
 from sparse_dot_topn import sp_matmul_topn
 
 from typevec import Encoder, Index, TypeVectors
@@ -126,9 +127,9 @@ mentions = [
 vectors = Encoder.for_index(index, device="cpu").embed(mentions)[
     random.Random(0).sample(range(len(mentions)), 4096)
 ]
-few, (part,) = index.queries(vectors[:1024]).matrix(), index.catalogue.parts
+few, (part,) = sparse.csr_matrix(index.queries(vectors[:1024]).matrix()), index.catalogue.parts
 stored, own = part.segment.vectors, part.segment.about.search
-by_type, flat = stored.matrix().T.tocsr(), faiss.IndexFlatIP(stored.width)
+by_type, flat = sparse.csr_matrix(stored.matrix().T), faiss.IndexFlatIP(stored.width)
 flat.add(stored[:FLAT_ROWS].matrix().toarray())
 exact = sp_matmul_topn(few, by_type, 10, sort=True, n_threads=usable_cores()).data.reshape(-1, 10)
 peers = seconds(

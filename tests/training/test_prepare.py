@@ -26,7 +26,7 @@ This is a long enough line of back matter about [[Norway]] to be a paragraph.
 [[Category:Capitals in Europe|sort key]] [[category:Port cities]] [[de:Oslo]]
 [[Category:Articles with dead links]] [[Category:Norway stubs]] [[Category:Good cities]]""",
     "Norway": "'''Norway''' is a country.\n[[Category:Countries in Europe]]",
-    "Fjord": "A '''fjord''' is an inlet.",
+    "Fjord": "<onlyinclude>A '''fjord''' is an inlet.</onlyinclude>",
     "Oslo (disambiguation)": "'''Oslo''' may be many things, and [[Oslo]] is the first of them.",
     "Harald": "'''Harald''' may be one of the many kings of [[Norway]]. {{hndis|Harald}}",
     "List of fjords": "There are a great many of them in [[Norway]] and in other countries.",
@@ -57,7 +57,7 @@ def test_a_dump_becomes_entities_and_passages(cli):
     )
     assert oslo["categories"] == ["Capitals in Europe", "Port cities"]
     assert norway["aliases"] == {"Norway": 1, "that land": 1, "Kingdom of Norway": 0, "Norge": 0}
-    assert fjord["aliases"] == {"fjords": 1}
+    assert (fjord["description"], fjord["aliases"]) == ("A fjord is an inlet.", {"fjords": 1})
     passages = read_jsonl(gzip.open("wiki/passages.jsonl.gz", "rt").read())
     links = [(p["text"][m["start"] : m["end"]], m["gold"]) for p in passages for m in p["mentions"]]
     assert links == [("Norway", "Norway"), ("fjords", "Fjord"), ("that land", "Norway")]

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -108,16 +109,16 @@ def _cell(value: Any) -> str:
 @contextmanager
 def progress(label: str, shown: bool = True) -> Iterator["Report"]:
     """A bar on a terminal; elsewhere, such as in a log, a line every half minute."""
-    import time
-
+    describe = _Describer()
     if not sys.stderr.isatty() or not shown:
         last = time.monotonic()
 
         def log(status: "Status") -> None:
             nonlocal last
+            line = describe(status)
             if shown and time.monotonic() - last > 30:
                 last = time.monotonic()
-                print(f"{label}: {status.fraction:.0%}, {_describe(status)}", file=sys.stderr)
+                print(f"{label}: {status.fraction:.0%}, {line}", file=sys.stderr)
 
         yield log
         return
@@ -130,18 +131,29 @@ def progress(label: str, shown: bool = True) -> Iterator["Report"]:
     ) as bar:
         task = bar.add_task("", total=None)
         yield lambda s: bar.update(
-            task, description=_describe(s), completed=s.fraction, total=1 if s.fraction else None
+            task, description=describe(s), completed=s.fraction, total=1 if s.fraction else None
         )
 
 
-def _describe(status: "Status") -> str:
-    parts = [f"{status.rows:,} rows", f"{status.rate:,.0f} a second"]
-    if status.fraction and status.rate:
-        left = round(status.rows * (1 / status.fraction - 1) / status.rate)
-        parts.append(f"{left // 3600}:{left // 60 % 60:02}:{left % 60:02} left")
-    if status.disk:
-        parts.append(f"about {status.disk / 1e6:,.0f} MB in all")
-    return ", ".join(parts)
+class _Describer:
+    """The rate counts from the first report, since loading and checking come before that."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None
+
+    def __call__(self, status: "Status") -> str:
+        now, done = time.monotonic(), status.rows - status.resumed_rows
+        self._first = self._first or (now, done)
+        parts = [f"{status.rows:,} rows"]
+        if done > self._first[1] and now > self._first[0]:
+            rate = (done - self._first[1]) / (now - self._first[0])
+            parts.append(f"{rate:,.0f} a second")
+            if status.fraction:
+                left = round(status.rows * (1 / status.fraction - 1) / rate)
+                parts.append(f"{left // 3600}:{left // 60 % 60:02}:{left % 60:02} left")
+        if status.disk:
+            parts.append(f"about {status.disk / 1e6:,.0f} MB in all")
+        return ", ".join(parts)
 
 
 def print_closing_line(status: "Status", rejects: Any) -> None:

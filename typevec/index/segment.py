@@ -1,5 +1,6 @@
 """A segment: some entities and all that finds them, in a folder that never changes once written."""
 
+import logging
 import secrets
 import threading
 from array import array
@@ -24,6 +25,8 @@ from typevec.index.names import Names, spelling_hash, write_names
 from typevec.index.sparse import UnitVectors
 from typevec.records import Entity
 from typevec.vectors import widen
+
+log = logging.getLogger(__name__)
 
 EXACT_UP_TO = 20_000
 TEXT_ROWS = 2048  # a row group: what is read to get one description
@@ -165,6 +168,8 @@ def write_segment(
         return _read_text(pq.ParquetFile(folder / "entities.parquet", pre_buffer=False))
 
     _write_vectors(folder, embed(rows, stored_text()), rows, *shape)
+    if rows > EXACT_UP_TO:
+        log.info("Indexing the names and vectors of %s entities", f"{rows:,}")
     named = (
         zip(b["name"].to_pylist(), b["aliases"].to_pylist(), strict=True) for b in stored_text()
     )

@@ -46,7 +46,6 @@ def build_index(
         status = run_job(
             Task("embed", models), source, shards, options, sharded=True, report=report
         )
-        log.info("Indexing")
     # With vectors at hand no graph runs, so this machine needs no GPU.
     encoder = (replace(models, device="cpu", precision="auto") if vectors else models).load(
         quiet=True

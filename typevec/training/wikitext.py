@@ -24,7 +24,7 @@ _INLINE_TAGS = {
     "u",
     "code",
     "nowiki",
-    "abbr",
+    "abbr", "onlyinclude", "noinclude",
 }
 _LIST_TAGS = {"li", "dt", "dd"}
 _BACK_MATTER = {
