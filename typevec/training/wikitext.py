@@ -24,7 +24,9 @@ _INLINE_TAGS = {
     "u",
     "code",
     "nowiki",
-    "abbr", "onlyinclude", "noinclude",
+    "abbr",
+    "onlyinclude",
+    "noinclude",
 }
 _LIST_TAGS = {"li", "dt", "dd"}
 _BACK_MATTER = {
