@@ -3,7 +3,7 @@
 python benchmarks/linking.py DATA WORK      (after entities.py)
 
 Documents are split in two by their ids. Errors on the development half were read while the linker
-was designed, and some constants were chosen on it. The test half had no part in any choice.
+was designed, and some constants were chosen on it. Of the test half, only totals were seen.
 """
 
 from dataclasses import replace
