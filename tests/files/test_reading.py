@@ -95,6 +95,11 @@ def test_one_column_of_names_keeps_its_commas_and_its_gaps(tmp_path):
     assert items(tmp_path / "a.csv", "entities") == [Entity("Smith, John"), Entity("NA")]
 
 
+def test_no_row_is_taken_for_the_header(tmp_path):
+    (tmp_path / "a.csv").write_text("name,note\nRome,a\nWord,text\n\nname,note\nOslo,b\n")
+    assert [entity.name for entity in items(tmp_path / "a.csv")] == ["Rome", "Word", "Oslo"]
+
+
 def test_ids_count_on_across_files(tmp_path):
     for name in "ba":
         write_jsonl(tmp_path / f"{name}.jsonl", [{"mention": name}, {"mention": name * 2}])

@@ -197,15 +197,17 @@ def _delimited(lines: Iterator[str], kind: str, dialect: Dialect) -> Content:
 
 
 def _header_row(rows: Sequence[Sequence[Any]], dialect: Dialect) -> int | None:
-    """The first row that names the most fields. A title block may name one, but ends in a gap."""
-    own = {spelling(column) for column in dialect.renamed.values()}
-    best, most = None, 0
+    """The first row with a heading that we know, unless that is a title block's `Title: ...`."""
+    headings = dialect.headings | {spelling(column) for column in dialect.renamed.values()}
+    best, is_doubtful = None, False
     for at, row in enumerate(rows):
         names = {spelling(cell) for cell in row if not is_missing(cell) and len(str(cell)) < 200}
-        known = len(names & (FIELDS | own))
+        known = names & (FIELDS | headings)
+        if not names & headings:
+            continue
         after_gap = at > 0 and len(names) > 1 and all(map(is_missing, rows[at - 1]))
-        if names & (dialect.headings | own) and (known > most or (known == most and after_gap)):
-            best, most = at, known
+        if best is None or (is_doubtful and known != {"title"} and (len(known) > 1 or after_gap)):
+            best, is_doubtful = at, known == {"title"}
     return best
 
 
@@ -237,6 +239,8 @@ def _table(rows: Iterator[Numbered]) -> Content:
         for number, row in rows:
             if all(map(is_missing, row)):
                 gaps += [number] * (width == 1)
+                continue
+            if width > 1 and row == header:  # where files were joined
                 continue
             # In a single column, a gap is a blank name, and dropping it would shift the rest.
             yield from ((gap, {}) for gap in gaps)
