@@ -199,16 +199,16 @@ def _delimited(lines: Iterator[str], kind: str, dialect: Dialect) -> Content:
 def _header_row(rows: Sequence[Sequence[Any]], dialect: Dialect) -> int | None:
     """The first row with a heading that we know, unless that is a title block's `Title: ...`."""
     headings = dialect.headings | {spelling(column) for column in dialect.renamed.values()}
-    best, is_doubtful = None, False
+    title_row, title_fields = None, 0
     for at, row in enumerate(rows):
         names = {spelling(cell) for cell in row if not is_missing(cell) and len(str(cell)) < 200}
-        known = names & (FIELDS | headings)
-        if not names & headings:
-            continue
+        fields = len(names & (FIELDS | headings))
         after_gap = at > 0 and len(names) > 1 and all(map(is_missing, rows[at - 1]))
-        if best is None or (is_doubtful and known != {"title"} and (len(known) > 1 or after_gap)):
-            best, is_doubtful = at, known == {"title"}
-    return best
+        if (names & headings) - {"title"} and (fields > title_fields or after_gap):
+            return at
+        if "title" in names & headings and fields > title_fields:
+            title_row, title_fields = at, fields
+    return title_row
 
 
 def _without_header(rows: Sequence[Sequence[Any]], dialect: Dialect) -> Content:
