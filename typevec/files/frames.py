@@ -11,7 +11,7 @@ import pyarrow as pa
 from typevec.errors import InputError
 from typevec.files import formats
 from typevec.files.rows import Purpose, Row
-from typevec.files.source import ReadOptions, Source, valid_rows
+from typevec.files.source import ReadOptions, Source
 
 
 class FrameSource(Source):
@@ -48,7 +48,7 @@ def through_frame(
 ) -> pa.Table:
     """The results for a whole table. `reading` holds any of `columns`, `context_columns` and `keep`."""
     source = FrameSource(frame, purpose, ReadOptions(**reading))
-    rows = (row for _, row in valid_rows(source.records(), source.parser, None, check))
+    rows = source.rows(check=check)
     return pa.concat_tables(compute(rows, source.kept))
 
 

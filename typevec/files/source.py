@@ -95,8 +95,10 @@ class Source:
     def records(self) -> Iterator[Record]:
         return islice(self._records(), self.options.limit)
 
-    def rows(self, reject: Reject | None = None) -> Iterator[Row]:
-        return (row for _, row in valid_rows(self.records(), self.parser, reject))
+    def rows(
+        self, reject: Reject | None = None, check: Callable[[Row], object] | None = None
+    ) -> Iterator[Row]:
+        return (row for _, row in valid_rows(self.records(), self.parser, reject, check))
 
     def entities(self, reject: Reject | None = None) -> Iterator[Entity]:
         """The entities, and after the last one an error if two had the same id."""

@@ -19,7 +19,7 @@ from typevec.files.source import Source
 from typevec.files.writers import output_format, write_tables
 from typevec.jobs.executors import JobRunner, LocalRunner
 from typevec.jobs.shards import FORMAT_VERSION, Plan, Shard, ShardFolder, Shards, differences
-from typevec.jobs.task import Task
+from typevec.jobs.task import Task, as_flags
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ def _plan(
         if task.models.precision == "auto" and then["precision"] == "fp32":
             task = task.on(precision="fp32")
     own, where = runner.describe(task)
-    reading = {f"--{name.replace('_', '-')}": v for name, v in asdict(source.options).items()}
+    reading = as_flags(asdict(source.options))
     settings = orjson.loads(orjson.dumps({**own, "input": source.checksum(), **reading}))
     size = (
         options.shard_size

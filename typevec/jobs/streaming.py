@@ -12,7 +12,7 @@ import pyarrow as pa
 from typevec import storage
 from typevec.files.results import to_json
 from typevec.files.rows import Row
-from typevec.files.source import Reject, Source, valid_rows
+from typevec.files.source import Reject, Source
 from typevec.files.writers import write_dense
 from typevec.jobs.bulk import Report, Status, refuse_overwriting
 from typevec.jobs.task import Worker
@@ -41,7 +41,7 @@ def rejecting(path: Path | None, status: Status) -> Iterator[Reject | None]:
 def stream_tables(
     worker: Worker, source: Source, reject: Reject | None, status: Status, report: Report
 ) -> Iterator[pa.Table]:
-    rows = (row for _, row in valid_rows(source.records(), source.parser, reject, worker.check))
+    rows = source.rows(reject, worker.check)
     for table in worker.tables(rows, source.kept):
         status.rows, status.fraction = status.rows + len(table), source.fraction
         report(status)
@@ -88,6 +88,6 @@ def checked_rows(
     refuse_overwriting([rejects], source.files)
     status = Status()
     with rejecting(rejects, status) as reject:
-        yield (row for _, row in valid_rows(source.records(), source.parser, reject, check))
+        yield source.rows(reject, check)
     if status.rejects:
         log.warning("%d bad rows were skipped; they are in %s", status.rejects, rejects)

@@ -64,7 +64,7 @@ class Worker:
             "knowledge base": task.index_key
             or (None if self.index is None else self.index.revision),
             "--top-k": encoder.top_k,
-            **{f"--{name.replace('_', '-')}": value for name, value in task.options.items()},
+            **as_flags(task.options),
         }
 
     def check(self, row: Row) -> None:
@@ -78,6 +78,11 @@ class Worker:
         if self.index is not None:
             return searched(self.encoder, self.index, rows, kept, **self.task.options)
         return self.encoder.embed_rows(rows, kept, **self.task.options)
+
+
+def as_flags(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings under the names that they have on the command line."""
+    return {f"--{name.replace('_', '-')}": value for name, value in values.items()}
 
 
 def searched(

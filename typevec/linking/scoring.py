@@ -11,8 +11,7 @@ from typevec.linking.pairs import COLUMN, SIGNALS, Pairs
 from typevec.model import BUILT_IN
 
 FORMAT_VERSION = 1
-# What is known of the candidates: link counts, descriptions alone, names alone; or they are given.
-SITUATIONS = ("counted", "described", "names", "given")
+# A situation is what is known of the candidates: "counted", "described" or "names"; or "given".
 # Each has weights for types that are trusted, and for types that only choose among namesakes.
 TRUSTED_ONLY = ("cosine", "cosine of inexact name", "cosine in short text")
 FIXED = {"type hint": 1.0}  # a log-likelihood already

@@ -22,6 +22,7 @@ from typevec.export.checkpoint import choose_layout
 from typevec.export.sources import load_model
 from typevec.files.source import Reject
 from typevec.index.type_names import TypeIds
+from typevec.jobs.task import as_flags
 from typevec.model import read_types
 from typevec.training import snapshots
 from typevec.training.card import model_card
@@ -88,7 +89,7 @@ def train(
     optimiser = torch.optim.AdamW([{"params": part} for part in parts], fused=True)
 
     snapshot = output.resolve().with_name(f".{output.resolve().name}.training")
-    identity = {f"--{name.replace('_', '-')}": value for name, value in asdict(settings).items()}
+    identity = as_flags(asdict(settings))
     identity |= {"--data": corpus.checksum, "number of processes": accelerator.num_processes}
     position = Position()
     if snapshot.exists() and not machine.restart:
