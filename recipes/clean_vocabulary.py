@@ -34,11 +34,12 @@ def readable(types: list[str], entities: list[dict]) -> list[int]:
     dropped = {word for line in lines if line[0].isalpha() for word in line.split()}
     kept = {word for line in lines if line[0] == "+" for word in line.split()}
     kept |= {name for entity in entities for name in entity.get("types", ()) if "  " not in name}
-    return [
-        at
-        for at, name in enumerate(types)
-        if name in kept or (usage.is_readable(name) and name not in dropped)
-    ]
+    # Some class names come a second time with a space misplaced: "ice hocke yplayer".
+    first: dict[tuple[str, int], int] = {}
+    for at, name in enumerate(types):
+        if name in kept or (usage.is_readable(name) and name not in dropped):
+            first.setdefault((name.replace(" ", ""), name.count(" ")), at)
+    return list(first.values())
 
 
 def twins(types: list[str], kept: list[int], probabilities: np.ndarray) -> list[list[int]]:
