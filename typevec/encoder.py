@@ -21,7 +21,8 @@ from typevec.model import BUILT_IN, Model
 from typevec.records import Entity, Item
 from typevec.rules import Rules
 from typevec.runtime.devices import Device, choose_device
-from typevec.runtime.engine import HIDDEN, LOGITS, Arrays, Engine, Pending, Request, top_types
+from typevec.runtime.engine import Engine, Pending
+from typevec.runtime.sessions import HIDDEN, LOGITS, Arrays, Request, top_types
 from typevec.storage import StrPath
 from typevec.vectors import Origin, TypeVectors, sigmoid
 
@@ -83,7 +84,7 @@ class Encoder:
         self.rules = self._checked(rules)
         self.top_k = _checked_top_k(top_k)
         self._runners = [mentions, entities] if entities else [mentions]
-        self._engines = [runner.engine(mask) for runner in self._runners]
+        self.engines = [runner.engine(mask) for runner in self._runners]
 
     @classmethod
     def load(
@@ -165,14 +166,14 @@ class Encoder:
 
     def rows_at_once(self, top_k: int | None = None) -> int:
         """How many items make a chunk: enough to keep the device busy, in bounded memory."""
-        return min(self._engines[0].chunk_size, max(1, _CHUNK_VALUES // self.width(top_k)))
+        return min(self.engines[0].chunk_size, max(1, _CHUNK_VALUES // self.width(top_k)))
 
     def with_mask(self, mask: Mask | None, top_k: int | None = None) -> "Encoder":
         """The same models, with their heads cut to a mask's types."""
         other = copy.copy(self)
         other.mask, other.top_k = mask, top_k or self.top_k
         if key_of(mask) != self.origin.mask:
-            other._engines = [runner.engine(mask) for runner in self._runners]
+            other.engines = [runner.engine(mask) for runner in self._runners]
         return other
 
     def with_rules(self, rules: Rules | None) -> "Encoder":
@@ -220,7 +221,7 @@ class Encoder:
     def stream(
         self, items: Iterable[Item], *, top_k: int | None = None, min_probability: float = 0
     ) -> Iterator[TypeVectors]:
-        """`embed`, a chunk at a time, reading one chunk ahead. The input may be endless."""
+        """`embed`, a chunk at a time, reading a little ahead. The input may be endless."""
         chunks = ((None, chunk) for chunk in item_chunks(items, self.rows_at_once(top_k)))
         for _, vectors in self.pipeline(chunks, top_k=top_k, min_probability=min_probability):
             yield vectors
@@ -315,28 +316,31 @@ class Encoder:
     def _overlap(
         self, chunks: Iterable[tuple[T, Sequence[Item]]], request: Request
     ) -> Iterator[tuple[T, Arrays]]:
-        """While the caller uses one chunk, and the next but one is tokenised, the next one runs."""
+        """While the caller uses one chunk, the next ones are tokenised and run."""
         running: deque[tuple[T, list[tuple[list[int], Pending]]]] = deque()
         try:
             for tag, items in chunks:
                 running.append((tag, self._submit(items, request)))
-                if len(running) > 1:
+                if len(running) > self.engines[0].chunks_ahead:
                     yield running[0][0], _collect(running[0][1])
                     running.popleft()
-            if running:
+            while running:
                 yield running[0][0], _collect(running[0][1])
+                running.popleft()
         finally:
             for _, parts in running:
                 for _, pending in parts:
                     pending.cancel()
 
     def _submit(self, items: Sequence[Item], request: Request) -> list[tuple[list[int], Pending]]:
-        rows: list[list[int]] = [[] for _ in self._engines]
+        if len(self.engines) == 1:
+            return [([], self.engines[0].submit(items, request))] if items else []
+        rows: list[list[int]] = [[], []]
         for row, item in enumerate(items):
-            rows[-1 if isinstance(item, Entity) else 0].append(row)
+            rows[isinstance(item, Entity)].append(row)
         return [
             (own, engine.submit([items[row] for row in own], request))
-            for own, engine in zip(rows, self._engines, strict=True)
+            for own, engine in zip(rows, self.engines, strict=True)
             if own
         ]
 

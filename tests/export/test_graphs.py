@@ -14,7 +14,8 @@ from typevec.export import parity
 from typevec.export.cache import Graphs
 from typevec.model import Model
 from typevec.runtime.devices import CPU
-from typevec.runtime.engine import LOGITS, Engine
+from typevec.runtime.engine import Engine
+from typevec.runtime.sessions import LOGITS
 from typevec.vectors import sigmoid
 
 MENTIONS = [
@@ -29,8 +30,8 @@ FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
 @pytest.mark.parametrize("family", [*FAMILIES, "modernbert"])
 def test_a_span_model_matches_pytorch(family, tmp_path):
     checkpoint = make_checkpoint(tmp_path / "in", family)
-    checked = export_model(checkpoint, tmp_path / "out", targets=["cpu", "cuda"])
-    assert [graph.parity.passed for graph in checked] == [True, True]
+    checked = export_model(checkpoint, tmp_path / "out", targets=["cpu", "cuda", "tensorrt"])
+    assert [graph.parity.passed for graph in checked] == [True, True, True]
     encoder, reference = Encoder.load(tmp_path / "out", precision="fp32"), Reference(checkpoint)
     assert (encoder.model.spec.bert is None) == (family == "modernbert")
     expected = [reference.span(m.text, m.start, m.end) for m in MENTIONS]
@@ -53,7 +54,7 @@ def test_a_pair_model_matches_pytorch(family, pooling, tmp_path):
 
 
 @pytest.mark.parametrize("activation", ["gelu", "gelu_new", "relu"])
-def test_the_cuda_graphs_compute_the_same_with_padded_shapes(activation, tmp_path):
+def test_the_gpu_graphs_compute_the_same_with_padded_shapes(activation, tmp_path):
     checkpoint = make_checkpoint(tmp_path / "in", "bert", hidden_act=activation)
     export_model(checkpoint, tmp_path / "out")
     graphs, reference = Graphs(Model.load(tmp_path / "out")), Reference(checkpoint)
@@ -62,9 +63,11 @@ def test_the_cuda_graphs_compute_the_same_with_padded_shapes(activation, tmp_pat
         ("cpu", "fp32", 1e-4),
         ("cuda", "fp32", 1e-4),
         ("cuda", "fp16", 1e-2),
+        ("tensorrt", "fp32", 1e-4),
+        ("tensorrt", "fp16", 1e-2),
     ]:
         engine = Engine(graphs.sequencer, graphs.path(kind, precision), CPU)
-        engine.policy = type(engine.policy)(4096, 64, 128, few_shapes=True)
+        engine.policy = type(engine.policy)(4096, 64, 128, "few")
         assert np.abs(sigmoid(engine.submit(MENTIONS, LOGITS).result()[0]) - expected).max() < limit
 
 

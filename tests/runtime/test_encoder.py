@@ -7,7 +7,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 from safetensors.numpy import load_file, save_file
 from support import Reference, dense, make_checkpoint, mention_rows, sentence
@@ -18,7 +17,7 @@ from typevec.export.cache import Graphs
 from typevec.export.parity import check_items
 from typevec.export.sources import load_model
 from typevec.runtime import devices
-from typevec.runtime.engine import top_types
+from typevec.runtime.sessions import Session, top_types
 
 MENTIONS = [Mention(**row) for row in mention_rows(60)]
 
@@ -121,15 +120,15 @@ def test_entities_go_to_the_entity_model(tiny_checkpoint, tmp_path):
 
 
 def test_out_of_memory_halves_the_batch(tiny_model, tiny, monkeypatch):
-    expected, run, room = dense(tiny, MENTIONS), ort.InferenceSession.run, 60
+    expected, run, room = dense(tiny, MENTIONS), Session.run, 60
 
-    def cramped(session, outputs, feed):
+    def cramped(session, feed, request, outputs):
         if feed["input_ids"].size > room:
             raise RuntimeError("Failed to allocate memory for requested buffer of size 1")
-        return run(session, outputs, feed)
+        return run(session, feed, request, outputs)
 
     encoder = Encoder.load(tiny_model, precision="fp32")
-    monkeypatch.setattr(ort.InferenceSession, "run", cramped)
+    monkeypatch.setattr(Session, "run", cramped)
     assert np.abs(dense(encoder, MENTIONS) - expected).max() < 1e-5
     room = 0
     with pytest.raises(DeviceError, match="even one row"):
@@ -137,16 +136,15 @@ def test_out_of_memory_halves_the_batch(tiny_model, tiny, monkeypatch):
 
 
 def test_a_vector_that_is_not_finite_is_recomputed_or_reported(tiny_model, tiny, monkeypatch):
-    encoder, run = Encoder.load(tiny_model, precision="int8", top_k=16), ort.InferenceSession.run
+    encoder, run = Encoder.load(tiny_model, precision="int8", top_k=16), Session.run
     expected, failing = tiny.embed(MENTIONS).to_numpy(), "int8"
 
-    def overflowing(session, outputs, feed):
-        results = run(session, outputs, feed)
-        if failing in str(session._model_path):
-            results[-1][:] = np.nan
-        return results
+    def overflowing(session, feed, request, outputs):
+        run(session, feed, request, outputs)
+        if failing in str(session.raw._model_path):
+            outputs[-1][:] = np.nan
 
-    monkeypatch.setattr(ort.InferenceSession, "run", overflowing)
+    monkeypatch.setattr(Session, "run", overflowing)
     assert np.abs(encoder.embed(MENTIONS).to_numpy() - expected).max() < 1e-5
     failing = "cpu"
     with pytest.raises(ModelError, match="'Rome'.*not finite"):
@@ -169,7 +167,9 @@ def test_an_overflow_inside_the_graph_shows_in_its_probabilities(
 
 def test_a_named_device_is_never_replaced(monkeypatch):
     monkeypatch.setattr(devices, "why_no_cuda", lambda: "there is no GPU")
-    for options in ({"device": "cuda"}, {"device": "cuda:1"}, {"precision": "fp16"}):
+    for options in [{"device": d} for d in ("cuda", "cuda:1", "tensorrt")] + [
+        {"precision": "fp16"}
+    ]:
         with pytest.raises(DeviceError, match="there is no GPU"):
             Encoder.load(**options)
     with pytest.raises(ModelError, match="int8 or fp32, not fp16"):

@@ -1,16 +1,20 @@
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import PROSE, make_tokenizer, sentence
+from tokenizers import normalizers
 
 from typevec import Entity, Mention
 from typevec.errors import InputError
 from typevec.model import Spec
-from typevec.runtime import batches
+from typevec.runtime import batches, tokenising
 from typevec.runtime.sequences import Sequencer
+from typevec.runtime.tokenising import SharedSequencer
 from typevec.runtime.tokens import TextTokenizer
 
 BERT = make_tokenizer("bert")
@@ -129,12 +133,17 @@ def test_repeats_are_computed_once():
     assert sequences.vector_of_item.tolist() == [0, 1, 0]
 
 
-@given(st.integers(0, 1000), st.integers(16, 600), st.integers(1, 30), st.booleans())
-def test_batches_hold_each_vector_once_within_their_budget(seed, tokens, most, few_shapes):
+@given(
+    st.integers(0, 1000),
+    st.integers(16, 600),
+    st.integers(1, 30),
+    st.sampled_from(["exact", "few"]),
+)
+def test_batches_hold_each_vector_once_within_their_budget(seed, tokens, most, shapes):
     rng = random.Random(seed)
     texts = [sentence(rng, rng.randint(2, 90)) for _ in range(12)]
     sequences = SPAN([find(text, rng.choice(text.split())) for text in rng.choices(texts, k=50)])
-    policy = batches.BatchPolicy(tokens, most, 128, few_shapes)
+    policy = batches.BatchPolicy(tokens, most, 128, shapes)
     plan = batches.plan(sequences, policy)
     assert sorted(np.concatenate(plan)) == list(range(len(sequences.pools)))
     for vectors in plan:
@@ -144,3 +153,56 @@ def test_batches_hold_each_vector_once_within_their_budget(seed, tokens, most, f
         for (row, first, end), (a, b) in zip(sequences.pools[vectors], feed["spans"], strict=True):
             own = sequences.tokens[sequences.bounds[row] :][first:end]
             assert ids.ravel()[feed["pooled_tokens"][a:b]].tolist() == own.tolist()
+
+
+@given(st.text(st.characters(max_codepoint=127), max_size=60), st.booleans())
+def test_ascii_text_gets_the_librarys_own_tokens(text, lowercase):
+    library = make_tokenizer("bert")
+    library.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+    ours = TextTokenizer(library.to_str())
+    library.encode_special_tokens = True
+    library.no_padding()
+    texts = [text, f"The Café {text}", f"New\tYork{text}[SEP]"]
+    for found, own in zip(ours.locate(texts), texts, strict=True):
+        expected = library.encode(own, add_special_tokens=False)
+        assert found.ids == expected.ids
+        assert list(zip(found.starts, found.ends, strict=True)) == expected.offsets
+
+
+@pytest.mark.parametrize("sequencer", [SPAN, pair_model(64)])
+def test_several_processes_read_each_item_as_one_does(sequencer, monkeypatch):
+    monkeypatch.setattr(tokenising, "_FEWEST_ITEMS", 10)
+    rng = random.Random(0)
+    texts = [sentence(rng, rng.randint(2, 200)) for _ in range(30)]
+    items = [find(text, word) for text in texts for word in rng.choices(text.split(), k=3)]
+    items += [Entity("Rome", text) for text in texts] + [items[0]] * 40
+    items += [Mention(texts[0], 0, 2, document_title="A title")]
+
+    def readings(sequences):
+        return [
+            (
+                sequences.tokens[slice(*sequences.bounds[row : row + 2])].tolist(),
+                sequences.second_segment[row],
+                *span,
+            )
+            for row, *span in sequences.pools[sequences.vector_of_item]
+        ]
+
+    shared = SharedSequencer(sequencer, 2)
+    assert readings(shared(items)) == readings(sequencer(items)) and "_pool" in vars(shared)
+    with pytest.raises(InputError, match="half of a surrogate pair"):
+        shared([*items, Entity("a\ud800")])
+
+
+def test_the_processes_do_not_run_the_users_script_again(tmp_path):
+    (tmp_path / "script.py").write_text("""
+from typevec import Entity
+from typevec.export.cache import Graphs
+from typevec.export.sources import load_model
+from typevec.runtime.tokenising import SharedSequencer
+print("started")
+shared = SharedSequencer(Graphs(load_model(None)).sequencer, 2)
+print(len(shared([Entity(str(n)) for n in range(9000)]).pools), "_pool" in vars(shared))
+""")
+    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    assert output == "started\n9000 True\n"

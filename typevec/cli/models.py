@@ -61,7 +61,7 @@ def types(
 @click.option(
     "--target",
     "targets",
-    type=click.Choice(["cpu", "cuda"]),
+    type=click.Choice(["cpu", "cuda", "tensorrt"]),
     multiple=True,
     default=["cpu"],
     help="Graphs to build now; any other is built on first use. Default: cpu.",
@@ -72,7 +72,8 @@ def export(checkpoint: str, output: Path, **settings: Any) -> None:
     from typevec.export.exporter import export_model
 
     for graph in export_model(checkpoint, output, **settings):
-        verdict = "passed" if graph.parity.passed else "REFUSED, so this target runs in fp32"
+        instead = "use cuda" if graph.target == "tensorrt" else "this target runs in fp32"
+        verdict = "passed" if graph.parity.passed else f"REFUSED, so {instead}"
         name = f"{graph.target} {graph.parity.precision}"
         click.echo(f"{name}, checked on {graph.checked_on}: {verdict} ({graph.parity})", err=True)
     click.echo(f"Wrote {output}", err=True)
@@ -92,6 +93,7 @@ def info() -> None:
     from typevec.runtime import devices
 
     model, reason = load_model(None), devices.why_no_cuda()
+    lacking = devices.why_no_tensorrt()
     gpus = [f"cuda:{number} {name}" for number, name in enumerate(devices.gpu_names())]
     display.print_fields(
         {
@@ -102,6 +104,7 @@ def info() -> None:
             "tokenizers": tokenizers.__version__,
             "cpu": f"usable: {devices.usable_cores()} cores, {platform.machine()}",
             "cuda": f"not usable: {reason}" if reason else f"usable: {', '.join(gpus)}",
+            "tensorrt": f"not usable: {lacking}" if lacking else "usable",
             "faiss_gpus": faiss.get_num_gpus(),
             "built_in_model": f"{len(model.types):,} types, fingerprint {model.fingerprint}",
             "cache": str(storage.cache_folder()),

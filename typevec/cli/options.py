@@ -1,6 +1,7 @@
 """Options that several commands share, each defined once."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,7 +76,7 @@ def model_options(*extra: str) -> Decorator:
             default="auto",
             show_default=True,
             callback=_check_devices,
-            help="auto, cpu, cuda or cuda:N. A job with -o takes several: cuda:0,cuda:1.",
+            help="auto, cpu, cuda, cuda:N or tensorrt. A job with -o takes several: cuda:0,cuda:1.",
         ),
         precision=click.option(
             "--precision",
@@ -89,10 +90,11 @@ def model_options(*extra: str) -> Decorator:
 
 
 def _check_devices(ctx: click.Context, param: click.Parameter, value: str) -> str:
-    import re
-
-    if not re.fullmatch(r"auto|(cpu|cuda(:\d+)?)(,(cpu|cuda(:\d+)?))*", value):
-        raise click.BadParameter(f"{value!r} is not auto, cpu, cuda, cuda:N or a list of those")
+    one = r"(cpu|(cuda|tensorrt)(:\d+)?)"
+    if not re.fullmatch(f"auto|{one}(,{one})*", value):
+        raise click.BadParameter(
+            f"{value!r} is not auto, cpu, cuda[:N], tensorrt[:N] or a list of those"
+        )
     return value
 
 

@@ -1,6 +1,7 @@
 """The encoder of BERT, RoBERTa, XLM-R and DistilBERT, as a graph built from the weights."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,57 +20,123 @@ class BertGraph:
     def encode(self) -> str:
         """The last layer at `pooled_tokens`: [pooled tokens, width]."""
         b = self.b
-        embedded = self._embed()
-        batched = b.op("Shape", embedded)
-        flat = b.constant(ints(-1, len(self.model.weight("norm.bias"))))
-        x = self._norm(b.op("Reshape", embedded, flat), "norm")
-        for layer in range(self.shape.layers):
-            name = f"layers.{layer}"
-            attended = b.op("Reshape", self._attend(x, name, batched), flat)
-            if layer == self.shape.layers - 1:  # no later attention reads the other tokens
-                x, attended = (b.op("Gather", y, "pooled_tokens") for y in (x, attended))
-            x = self._finish(x, attended, name)
-        return x
+        x = self._flat(self._embed())
+        if b.kind == "packed":
+            b.input("token_offset", np.int32, ["batch", "length"])
+            b.input("token_bounds", np.int32, ["bounds"])
+            x = b.op("Gather", x, b.input("real_tokens", np.int64, ["tokens"]))
+        x = self._norm(x, "norm")
+        for name in (f"layers.{layer}" for layer in range(self.shape.layers - 1)):
+            x = self._finish(x, self._attend(x, name), name)
+        # No later attention reads the other tokens.
+        name, pooled = f"layers.{self.shape.layers - 1}", b.op("Gather", x, "pooled_tokens")
+        if b.kind == "cpu":
+            return self._finish(pooled, self._attend_on_cpu(x, name, pooled), name)
+        return self._finish(pooled, b.op("Gather", self._attend(x, name), "pooled_tokens"), name)
+
+    @cached_property
+    def _width(self) -> int:
+        return len(self.model.weight("norm.bias"))
+
+    @cached_property
+    def _batch_shape(self) -> str:
+        return self.b.op("Concat", self.b.op("Shape", "input_ids"), ints(self._width), axis=0)
+
+    def _batched(self, x: str) -> str:
+        return self.b.op("Reshape", x, self._batch_shape)
+
+    def _flat(self, x: str) -> str:
+        return self.b.op("Reshape", x, ints(-1, self._width))
 
     def _embed(self) -> str:
         b, weight = self.b, self.model.weight
-        positions = b.op(
-            "Slice", b.real(weight("positions")), ints(0), b.op("Shape", "input_ids", start=1)
-        )
+        length = b.op("Shape", "input_ids", start=1)
+        positions = b.op("Slice", b.real(weight("positions")), ints(0), length, ints(0))
         x = b.op("Add", b.lookup(weight("words"), "input_ids"), positions)
         if "segments" in self.model.weight_names:
             x = b.op("Add", x, b.op("Gather", b.real(weight("segments")), "segment_ids"))
         return x
 
-    def _attend(self, x: str, layer: str, batched: str) -> str:
-        """Attention with the query's bias alone.
+    def _attend(self, x: str, layer: str) -> str:
+        return {
+            "cpu": self._attend_on_cpu,
+            "cuda": self._attend_fused,
+            "packed": self._attend_packed,
+            "tensorrt": self._attend_plainly,
+        }[self.b.kind](x, layer)
+
+    def _attention_weights(self, layer: str) -> tuple[list[np.ndarray], np.ndarray]:
+        """The query's, key's and value's weights, and the query's bias alone.
 
         The key's bias cancels in the softmax, and `_finish` folds the value's into the next one.
         """
+        weights = [self.model.weight(f"{layer}.{p}.weight") for p in ("query", "key", "value")]
+        return weights, self.model.weight(f"{layer}.query.bias")
+
+    def _project(self, x: str, layer: str, asking: str | None = None) -> list[str]:
+        """The queries of `asking`, or else of `x`, and the keys and values of `x`."""
+        (query, key, value), bias = self._attention_weights(layer)
+        b = self.b
+        return [b.linear(asking or x, query, bias), b.product(x, key), b.product(x, value)]
+
+    def _attend_on_cpu(self, x: str, layer: str, pooled: str | None = None) -> str:
+        """With `pooled`, only those tokens ask, and get an answer."""
         b, heads = self.b, self.shape.heads
-        weights = [
-            self.model.weight(f"{layer}.{part}.weight") for part in ("query", "key", "value")
-        ]
-        bias = self.model.weight(f"{layer}.query.bias")
-        if b.cuda:
-            return b.op(
-                "Attention",
-                b.op("Reshape", x, batched),
-                b.real(np.concatenate(weights).T),
-                b.real(np.pad(bias, (0, 2 * len(bias)))),
-                "lengths",
-                num_heads=heads,
-                domain=MICROSOFT,
-            )
-        parts = [b.linear(x, weights[0], bias), b.product(x, weights[1]), b.product(x, weights[2])]
-        return b.op(
+        query, key, value = self._project(x, layer, pooled)
+        if pooled:
+            query = b.op("Gather", query, b.input("queries", np.int64, ["batch", "asking"]))
+        attended = b.op(
             "Attention",
-            *(b.op("Reshape", part, batched) for part in parts),
+            *(query if pooled else self._batched(query), self._batched(key), self._batched(value)),
             *("", "", ""),  # no mask, and no cache of keys and values
             b.cast("lengths", np.int64),
             q_num_heads=heads,
             kv_num_heads=heads,
         )
+        if pooled:
+            return b.op("Gather", self._flat(attended), b.input("answers", np.int64, ["pooled"]))
+        return self._flat(attended)
+
+    def _attend_fused(self, x: str, layer: str) -> str:
+        b, (weights, bias) = self.b, self._attention_weights(layer)
+        attended = b.op(
+            "Attention",
+            self._batched(x),
+            b.real(np.concatenate(weights).T),
+            b.real(np.pad(bias, (0, 2 * len(bias)))),
+            "lengths",
+            num_heads=self.shape.heads,
+            domain=MICROSOFT,
+        )
+        return self._flat(attended)
+
+    def _attend_packed(self, x: str, layer: str) -> str:
+        """Given three inputs and no bias, the kernel reads them where they lie."""
+        return self.b.op(
+            "PackedMultiHeadAttention",
+            *(*self._project(x, layer), "", "token_offset", "token_bounds"),
+            num_heads=self.shape.heads,
+            domain=MICROSOFT,
+        )
+
+    def _attend_plainly(self, x: str, layer: str) -> str:
+        """In the pattern that TensorRT fuses."""
+        b, heads = self.b, self.shape.heads
+        query, key, value = (
+            b.op("Reshape", self._batched(part), ints(0, 0, heads, self._width // heads))
+            for part in self._project(x, layer)
+        )
+        query = b.op("Mul", query, b.real(np.array((self._width // heads) ** -0.5)))
+        query, value = (b.op("Transpose", part, perm=[0, 2, 1, 3]) for part in (query, value))
+        scores = b.op("MatMul", query, b.op("Transpose", key, perm=[0, 2, 3, 1]))
+        shares = b.op("Softmax", b.op("Add", scores, self._padding_penalty), axis=-1)
+        return self._flat(b.op("Transpose", b.op("MatMul", shares, value), perm=[0, 2, 1, 3]))
+
+    @cached_property
+    def _padding_penalty(self) -> str:
+        b = self.b
+        penalty = b.op("Where", b.unpadded(), b.real(np.array(0)), b.real(np.array(-30_000)))
+        return b.op("Unsqueeze", penalty, ints(1, 2))
 
     def _finish(self, x: str, attended: str, layer: str) -> str:
         b = self.b
@@ -86,6 +153,9 @@ class BertGraph:
 
     def _activate(self, x: str, bias: np.ndarray) -> str:
         b, activation = self.b, self.shape.activation
+        if activation != "relu" and b.kind == "tensorrt":
+            form = "tanh" if activation == "gelu_tanh" else "none"
+            return b.op("Gelu", b.op("Add", x, b.real(bias)), approximate=form)
         if activation == "gelu_tanh":
             return b.op("FastGelu", x, b.real(bias), domain=MICROSOFT)
         if activation == "gelu" and b.cuda:

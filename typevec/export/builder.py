@@ -23,10 +23,14 @@ def ints(*values: int) -> np.ndarray:
 
 
 class Builder:
-    """Values are names. Weights go straight to `data`, so no graph meets protobuf's 2 GB limit."""
+    """Values are names. Weights go straight to `data`, so no graph meets protobuf's 2 GB limit.
 
-    def __init__(self, device: str, precision: str, data: BinaryIO) -> None:
-        self.cuda = device == "cuda"
+    `kind` is a kind of device, or `packed`: for CUDA, with the padding dropped before the layers.
+    """
+
+    def __init__(self, kind: str, precision: str, data: BinaryIO) -> None:
+        self.kind = kind
+        self.cuda = kind in ("cuda", "packed")
         self.int8 = precision == "int8"
         self.dtype = np.dtype(np.float16 if precision == "fp16" else np.float32)
         self.nodes: list[onnx.NodeProto] = []
@@ -41,7 +45,10 @@ class Builder:
         return name
 
     def output(self, name: str, value: str, dtype: Any, shape: Sequence[str | int]) -> None:
-        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        """`value` is renamed, since an Identity would copy it, so it cannot be used after this."""
+        for node in self.nodes:
+            for values in (node.input, node.output):
+                values[:] = [name if own == value else own for own in values]
         self._outputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
 
     def constant(self, array: np.ndarray | np.generic, name: str | None = None) -> str:
@@ -89,6 +96,11 @@ class Builder:
         size = self.cast(self.op("Gather", self.op("Shape", x), np.int64(axis)), dtype)
         return self.op("Range", dtype(0), size, dtype(1))
 
+    def unpadded(self) -> str:
+        """bool [batch, length]: which tokens are no padding."""
+        position = self.count_to("input_ids", 1, np.int32)
+        return self.op("Less", position, self.op("Unsqueeze", "lengths", ints(1)))
+
     def lookup(self, table: np.ndarray, ids: str) -> str:
         if not self.int8:
             return self.op("Gather", self.real(table), ids)
@@ -127,7 +139,9 @@ class Builder:
         graph = helper.make_graph(
             self.nodes, "typevec", self._inputs, self._outputs, self._constants
         )
-        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(MICROSOFT, 1)]
+        opsets = [helper.make_opsetid("", OPSET)]
+        if self.kind != "tensorrt":
+            opsets.append(helper.make_opsetid(MICROSOFT, 1))
         model = helper.make_model(
             graph, opset_imports=opsets, ir_version=10, producer_name="typevec"
         )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from typevec import storage
-from typevec.errors import ModelError
+from typevec.errors import ModelError, TypevecError
 from typevec.export.parity import Parity, measure
 from typevec.masks import Mask
 from typevec.model import Model
@@ -21,8 +22,8 @@ from typevec.runtime.tokens import TextTokenizer
 
 log = logging.getLogger(__name__)
 
-RECIPE = 1  # raise it with any change to the graphs, so that older ones are passed over
-FAST_PRECISION = {"cpu": "int8", "cuda": "fp16"}
+RECIPE = 2  # raise it with any change to the graphs, so that older ones are passed over
+FAST_PRECISION = {"cpu": "int8", "cuda": "fp16", "tensorrt": "fp16"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Graphs:
 
     def parity(self, kind: str, device: Device) -> Parity:
         """The check of the fast graph for `kind`, as run on `device`."""
-        precision = FAST_PRECISION[kind]
+        precision = FAST_PRECISION.get(kind, "fp16")
         hardware = hashlib.sha256(device.hardware.encode()).hexdigest()[:16]
         record = storage.cache_folder() / "checks" / f"{self.name(kind, precision)}-{hardware}.json"
         if not record.is_file():
@@ -73,13 +74,16 @@ class Graphs:
 
     def choose_precision(self, device: Device, asked: str) -> str:
         fast = FAST_PRECISION[device.kind]
-        if asked not in ("auto", "fp32", fast):
-            raise ModelError(f"{device} runs {fast} or fp32, not {asked}")
+        offered = [fast] if device.kind == "tensorrt" else [fast, "fp32"]
+        if asked not in ("auto", *offered):
+            raise ModelError(f"{device} runs {' or '.join(offered)}, not {asked}")
         if asked == "fp32":
             return asked
         parity = self.parity(device.kind, device)
         if parity.passed:
             return fast
+        if device.kind == "tensorrt":
+            raise ModelError(f"this model fails the parity check on TensorRT ({parity}); use cuda")
         if asked == fast:
             raise ModelError(f"this model fails the parity check ({parity}); use fp32")
         log.warning("Running in fp32: this model fails the parity check (%s)", parity)
@@ -88,9 +92,24 @@ class Graphs:
     def engine(
         self, device: Device, precision: str, mask: Mask | None = None, threads: int | None = None
     ) -> Engine:
+        graph = self.path(device.kind, precision, mask)
+        if precision == "fp32":
+            return Engine(self.sequencer, graph, device, threads)
         # Rows that overflow are few, and a second graph may not fit on the GPU.
         exact = cache(lambda: self.engine(CPU, "fp32", mask, threads))
-        graph = self.path(device.kind, precision, mask)
-        return Engine(
-            self.sequencer, graph, device, threads, None if precision == "fp32" else exact
-        )
+        padded = None
+        if device.kind == "cuda" and self.model.spec.bert:
+            padded = None if os.environ.get("TYPEVEC_CUDA_GRAPHS") == "0" else graph
+            graph = self.path("packed", precision, mask) if self._packs(device) else graph
+        return Engine(self.sequencer, graph, device, threads, exact, padded)
+
+    def _packs(self, device: Device) -> bool:
+        """Whether the packed graph works there. Only a GPU can tell."""
+        try:
+            parity = self.parity("packed", device)
+            problem = None if parity.passed else str(parity)
+        except TypevecError as error:
+            problem = str(error)
+        if problem:
+            log.warning("Batches are padded: packed attention fails its check (%s)", problem)
+        return not problem

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from typevec import storage
-from typevec.errors import InputError, ModelError
+from typevec.errors import DeviceError, InputError, ModelError
 from typevec.export.cache import FAST_PRECISION, Graphs
 from typevec.export.checkpoint import Checkpoint, choose_layout
 from typevec.export.huggingface import read_huggingface
@@ -16,7 +16,7 @@ from typevec.export.paper import read_paper
 from typevec.export.parity import Parity
 from typevec.export.sources import locate
 from typevec.model import Architecture, Model, Pooling, quantise, write_model
-from typevec.runtime.devices import choose_device
+from typevec.runtime.devices import CPU, choose_device
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def export_model(
     output, source = Path(output), locate(checkpoint)
     storage.refuse_existing(output)
     if unknown := set(targets) - set(FAST_PRECISION):
-        raise InputError(f"unknown target {unknown.pop()!r}; use {' or '.join(FAST_PRECISION)}")
+        raise InputError(f"unknown target {unknown.pop()!r}; use {', '.join(FAST_PRECISION)}")
     if encoder and not source.is_file():
         raise InputError("--encoder is for .pt checkpoints; a folder has its own encoder")
     types_file = None if types is None else Path(types)
@@ -112,9 +112,14 @@ def _add_graph(graphs: Graphs, target: str) -> Checked:
 
     write("cpu", "fp32")
     write(target, FAST_PRECISION[target])
-    device = choose_device("auto" if target == "cuda" else "cpu")
+    try:
+        device = choose_device(target)
+    except DeviceError:  # it is checked again on its first use there
+        device = CPU
     parity = graphs.parity(target, device)
     if not parity.passed:
         storage.remove(folder(target, parity.precision))
-        write(target, "fp32")
+        write("cuda" if target == "tensorrt" else target, "fp32")
+    elif target == "cuda" and graphs.model.spec.bert:
+        write("packed", "fp16")
     return Checked(target, str(device), parity)

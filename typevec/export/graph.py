@@ -11,14 +11,15 @@ from typevec.model import Model
 
 
 def write_graph(
-    path: Path, model: Model, device: str, precision: str, kept: np.ndarray | None = None
+    path: Path, model: Model, kind: str, precision: str, kept: np.ndarray | None = None
 ) -> None:
     """Write a graph, with its weights beside it. `kept` cuts the head to those type ids."""
     with path.with_name(f"{path.name}.data").open("wb") as data:
-        b = Builder(device, precision, data)
+        b = Builder(kind, precision, data)
         b.input("input_ids", np.int32, ["batch", "length"])
         b.input("segment_ids", np.int32, ["batch", "length"])
-        b.input("lengths", np.int32, ["batch"])
+        if kind != "packed":
+            b.input("lengths", np.int32, ["batch"])
         b.input("pooled_tokens", np.int64, ["pooled"])
         b.input("spans", np.int32, ["vectors", 2])
         b.input("top_k", np.int64, [1])
@@ -32,7 +33,7 @@ def _pool(b: Builder, tokens: str) -> str:
     """The mean of each span of `tokens`, as a product with a matrix of zeros and ones."""
     # A product's rounding depends on where in the batch a span lies, and rounding to int8 would
     # magnify that. In float64 there is none left to magnify.
-    dtype = b.dtype if b.cuda else np.float64
+    dtype = np.float64 if b.kind == "cpu" else b.dtype
     first, end = b.ops("Split", "spans", outputs=2, axis=1, num_outputs=2)
     position = b.count_to("pooled_tokens", 0, np.int32)
     inside = b.op("And", b.op("GreaterOrEqual", position, first), b.op("Less", position, end))

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from typevec.records import Entity, Item, Mention
-from typevec.runtime.engine import LOGITS, Engine
+from typevec.runtime.engine import Engine
+from typevec.runtime.sessions import LOGITS
 from typevec.vectors import sigmoid
 
 # The least mean, and the least first percentile, of the cosines.

@@ -14,7 +14,8 @@ from onnx import helper, numpy_helper
 from typevec.errors import ModelError
 from typevec.export.builder import OPSET, Builder, ints
 from typevec.model import TRACED_ENCODER, Model
-from typevec.runtime.devices import CPU, open_session
+from typevec.runtime.devices import CPU
+from typevec.runtime.sessions import open_session
 
 
 def trace_encoder(encoder: Any, max_tokens: int, folder: Path) -> None:
@@ -82,7 +83,7 @@ def splice_encoder(b: Builder, model: Model) -> str:
         OnnxModel.graph_topological_sort(traced.graph)
     graph = traced.graph
 
-    real = b.op("Less", b.count_to("input_ids", 1, np.int32), b.op("Unsqueeze", "lengths", ints(1)))
+    real = b.unpadded()
     for name, value in {"ids": "input_ids", "mask": real, "segments": "segment_ids"}.items():
         b.nodes.append(helper.make_node("Identity", [b.cast(value, np.int64)], [name]))
 

@@ -10,6 +10,7 @@ import faiss
 import numpy as np
 
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
+from typevec.turns import GPU
 
 # The first dimensions are principal components. The rest are a random projection of what those
 # miss, which is the rare types that tell near neighbours apart.
@@ -96,7 +97,7 @@ class Candidates:
         wanted = min(round(settings.rescored * scale), len(self._stored))
         reduced = self._reduce(queries)
         if gpu is not None and gpu < faiss.get_num_gpus() and max(wanted, probes) <= _GPU_LIMIT:
-            with self._gpu_lock:
+            with self._gpu_lock, GPU.shared(gpu):
                 index = self._on_gpu(gpu)
                 index.nprobe = probes
                 _, rows = index.search(reduced, wanted)

@@ -208,7 +208,7 @@ class Index:
         """`search`, in rows of the catalogue as it stood when the caller took it."""
         if k < 1:
             raise InputError(f"k is {k}; it must be at least 1")
-        gpu = int(device.partition(":")[2] or 0) if device.startswith("cuda") else None
+        gpu = None if device == "cpu" else int(device.partition(":")[2] or 0)
         if prefer is None:
             return catalogue.search(queries, k, exact, gpu)
         # The type is added to each query, heavily enough to bring up entities that have it.

@@ -23,7 +23,7 @@ from typevec.jobs.task import Task, as_flags
 
 log = logging.getLogger(__name__)
 
-_SHARD_SIZES = {"cpu": 32_768, "cuda": 262_144}
+_SHARD_SIZES = {"cpu": 32_768, "cuda": 262_144, "tensorrt": 262_144}
 _SAMPLE_ROWS = 512
 _LEAST_ROWS_TO_JUDGE = 1000
 

@@ -37,14 +37,16 @@ class RayRunner:
         cluster = self._ray.cluster_resources()
         gpus, cores = int(cluster.get("GPU", 0)), max(1, int(cluster.get("CPU", 0)))
         device, precision = task.models.device, task.models.precision
-        if device not in ("auto", "cpu", "cuda"):
-            raise TypevecError("Ray hands out the GPUs: with --ray, --device is auto, cpu or cuda")
-        if device == "cuda" and not gpus:
-            raise TypevecError("cuda cannot be used: the Ray cluster has no GPU")
+        if device not in ("auto", "cpu", "cuda", "tensorrt"):
+            raise TypevecError(
+                "Ray hands out the GPUs: with --ray, --device is one kind, with no number"
+            )
+        if device not in ("auto", "cpu") and not gpus:
+            raise TypevecError(f"{device} cannot be used: the Ray cluster has no GPU")
         if gpus and device != "cpu" and precision != "int8":
             self._workers = self._workers or gpus
             self._resources = {"num_gpus": min(1, gpus / self._workers), "num_cpus": 0}
-            self._placement = {"device": "cuda", "threads": None}
+            self._placement = {"device": "cuda" if device == "auto" else device, "threads": None}
         else:
             smallest = min(int(n["Resources"].get("CPU", 0)) or cores for n in self._ray.nodes())
             share = (

@@ -1,7 +1,8 @@
-"""Which devices there are, and the one place that opens ONNX Runtime sessions."""
+"""Which devices there are, and why one cannot be used."""
 
 import contextlib
 import ctypes
+import importlib
 import io
 import os
 import platform
@@ -9,59 +10,57 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal, cast
 
-import numpy as np
 import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
 from typevec.errors import DeviceError
 
-_CUDA = "CUDAExecutionProvider"
-# On a CPU the fused kernels are slower than their parts: the layer norm's by a factor of ten.
-_SLOW_CPU_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]
-_OUT_OF_MEMORY = re.compile(
-    "out of memory|failed to allocate|bad.alloc|alloc_failed|smaller than requested bytes", re.I
-)
+Kind = Literal["cpu", "cuda", "tensorrt"]
+PROVIDERS = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+}
 
 
 @dataclass(frozen=True)
 class Device:
-    """The CPU, or the GPU of that number."""
+    """The CPU, or the GPU of that number as run by CUDA or TensorRT."""
 
+    kind: Kind = "cpu"
     gpu: int | None = None
-
-    @property
-    def kind(self) -> str:
-        return "cpu" if self.gpu is None else "cuda"
 
     @property
     def hardware(self) -> str:
         """What decides, with the graph, how results are rounded."""
         chip = platform.machine() if self.gpu is None else gpu_names()[self.gpu]
-        return f"{chip}, onnxruntime {ort.__version__}"
+        tensorrt = f", tensorrt {tensorrt_version()}" if self.kind == "tensorrt" else ""
+        return f"{chip}, onnxruntime {ort.__version__}{tensorrt}"
 
     def __str__(self) -> str:
-        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+        return "cpu" if self.gpu is None else f"{self.kind}:{self.gpu}"
 
 
 CPU = Device()
 
 
 def choose_device(name: str) -> Device:
-    """`auto`, `cpu`, `cuda` or `cuda:N`. A named device that cannot be used is an error."""
+    """`auto`, `cpu`, `cuda[:N]` or `tensorrt[:N]`. One that cannot be used is an error."""
     if name == "cpu":
         return CPU
     if name == "auto":
-        return CPU if why_no_cuda() else Device(0)
-    match = re.fullmatch(r"cuda(?::(\d+))?", name)
+        return CPU if why_no_cuda() else Device("cuda", 0)
+    match = re.fullmatch(r"(cuda|tensorrt)(?::(\d+))?", name)
     if not match:
-        raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
-    if reason := why_no_cuda():
+        raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or tensorrt")
+    if reason := why_no_cuda() if match[1] == "cuda" else why_no_tensorrt():
         raise DeviceError(f"{name} cannot be used: {reason}")
-    number = int(match[1] or 0)
+    number = int(match[2] or 0)
     if number >= len(gpu_names()):
-        raise DeviceError(f"{name} cannot be used: the last GPU is cuda:{len(gpu_names()) - 1}")
-    return Device(number)
+        raise DeviceError(f"{name} cannot be used: the last GPU is number {len(gpu_names()) - 1}")
+    return Device(cast(Kind, match[1]), number)
 
 
 def usable_cores() -> int:
@@ -72,11 +71,15 @@ def usable_cores() -> int:
     return cores or 1
 
 
+def _library(posix: str, windows: str) -> ctypes.CDLL:
+    return ctypes.CDLL(windows if os.name == "nt" else posix)
+
+
 @cache
 def gpu_names() -> tuple[str, ...]:
     """The GPUs that NVIDIA's driver shows."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        driver = _library("libcuda.so.1", "nvcuda.dll")
     except OSError:
         return ()
     count, handle = ctypes.c_int(), ctypes.c_int()
@@ -93,54 +96,47 @@ def gpu_names() -> tuple[str, ...]:
 @cache
 def why_no_cuda() -> str | None:
     """Why CUDA cannot be used, or None if it can."""
-    if _CUDA not in ort.get_available_providers():
+    if PROVIDERS["cuda"] not in ort.get_available_providers():
         return "this build of ONNX Runtime has no CUDA provider (onnxruntime-gpu has one)"
     if not gpu_names():
         return "there is no NVIDIA driver, or it shows no GPU"
-    with contextlib.redirect_stdout(io.StringIO()) as said:  # our own output goes there
+    with contextlib.redirect_stdout(io.StringIO()):  # our own output goes there
         ort.preload_dlls()
+    ort.set_default_logger_severity(3)  # or each session warns that the provider is no plugin
     try:
-        open_session(Path(get_example("mul_1.onnx")), Device(0), threads=1)
+        _library(
+            "libcudnn.so.9", "cudnn64_9.dll"
+        )  # the provider starts without it; attention fails
+        example = get_example("mul_1.onnx")
+        ort.InferenceSession(example, _only_on_gpu(), [PROVIDERS["cuda"]], enable_fallback=False)
     except Exception as error:
-        cause = (said.getvalue() or str(error)).strip().splitlines()[0]
+        cause = str(error).strip().splitlines()[0]
         return f"CUDA 13 did not load ({cause}); install the `gpu` extra and driver 580 or newer"
     return None
 
 
-@cache
-def _products_saturate() -> bool:
-    """Whether this CPU clips sums of u8 x s8 products, as x86 does without VNNI."""
+def _only_on_gpu() -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
-    graph = Path(__file__).with_name("product.onnx")  # one node: c = MatMulInteger(a, b)
-    session = ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    factors = {"a": np.full((16, 64), 255, np.uint8), "b": np.full((64, 16), 127, np.int8)}
-    return bool((session.run(None, factors)[0] != 64 * 255 * 127).any())
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return options
 
 
-def open_session(graph: Path, device: Device, threads: int) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # every error also reaches us as an exception
-    options.enable_mem_pattern = False  # it would keep one plan for each shape ever seen
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if _products_saturate():  # u8 x u8 products are exact, at half the speed
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    if device.gpu is None:
-        providers: list[object] = ["CPUExecutionProvider"]
-    else:
-        providers = [(_CUDA, {"device_id": device.gpu, "use_tf32": 0})]
-    session = ort.InferenceSession(
-        graph,
-        options,
-        providers,
-        disabled_optimizers=_SLOW_CPU_FUSIONS if device.gpu is None else [],
-        enable_fallback=False,
-    )
-    if device.gpu is not None and _CUDA not in session.get_providers():
-        raise DeviceError(f"ONNX Runtime could not start its CUDA provider on {device}")
-    return session
+@cache
+def tensorrt_version() -> int | None:
+    """Of the TensorRT 10 that is installed, as 101601 for 10.16.1."""
+    try:
+        with contextlib.suppress(ImportError):  # pip's copy is off the path, and loads on import
+            importlib.import_module("tensorrt_libs")
+        return int(_library("libnvinfer.so.10", "nvinfer_10.dll").getInferLibVersion())
+    except OSError:
+        return None
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+def why_no_tensorrt() -> str | None:
+    """Why TensorRT cannot be used, or None if it can."""
+    if reason := why_no_cuda():
+        return reason
+    if PROVIDERS["tensorrt"] not in ort.get_available_providers() or not tensorrt_version():
+        return "TensorRT 10 did not load; install the `tensorrt` extra (version 11 does not serve)"
+    return None

@@ -1,4 +1,4 @@
-"""Runs one graph on one device, on threads of its own, while the caller tokenises and writes."""
+"""Runs one graph on one device, on threads of its own, while the caller reads and writes."""
 
 import logging
 import os
@@ -6,40 +6,31 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 from typevec.errors import DeviceError, ModelError
 from typevec.records import Item, Mention
 from typevec.runtime import batches
-from typevec.runtime.devices import Device, is_out_of_memory, open_session, usable_cores
+from typevec.runtime.devices import Device, usable_cores
+from typevec.runtime.replay import Replays
 from typevec.runtime.sequences import Sequencer, Sequences
+from typevec.runtime.sessions import Arrays, Request, Session, is_out_of_memory
+from typevec.runtime.tokenising import SharedSequencer
 
 log = logging.getLogger(__name__)
 
-Arrays = list[np.ndarray]
-
-
-@dataclass(frozen=True)
-class Request:
-    """The graph's outputs to fetch, each [vectors, ...]. The last shows a row that is not finite."""
-
-    outputs: tuple[str, ...]
-    top_k: int = 1
-
-
-LOGITS = Request(("logits",))
-HIDDEN = Request(("hidden",))
-
-
-def top_types(k: int) -> Request:
-    return Request(("type_ids", "probabilities"), k)
+_FEWEST_TOKENS = 64  # below these, a CPU spends its time fetching the weights
+_TOKENISED_BY_CALLER = 1024  # items; more are tokenised while the caller reads the next chunk
 
 
 class Engine:
-    """`exact` makes the fp32 engine that takes over rows which overflow in this one."""
+    """`exact` makes the fp32 engine that takes over rows which overflow in this one.
+
+    `padded` is the graph that small batches are replayed from, on CUDA.
+    """
 
     def __init__(
         self,
@@ -48,91 +39,111 @@ class Engine:
         device: Device,
         threads: int | None = None,
         exact: Callable[[], "Engine"] | None = None,
+        padded: Path | None = None,
     ) -> None:
         self.sequencer = sequencer
         self.device = device
-        self._graph = graph
-        self._exact = exact
+        self._graph, self._padded, self._exact = graph, padded, exact
+        self._cores = threads or usable_cores()
         longest = sequencer.spec.max_tokens
         if device.gpu is None:
             # Batches that fit a core's cache, one a core, beat cores that share a larger batch.
             self.policy = batches.BatchPolicy(512, 512, longest)
-            self.chunk_size = 2048
-            self._workers = threads or usable_cores()
+            self.chunk_size, self.chunks_ahead, self.workers = 2048, 1, self._cores
         else:
-            # One thread copies while the other's batch runs.
-            self.policy = batches.BatchPolicy(32_768, 4096, longest, few_shapes=True)
-            self.chunk_size = 32_768
-            self._workers = 2
+            # One thread's batch is copied while the other's runs.
+            self.policy = gpu_policy(device.kind, longest)
+            self.chunk_size, self.chunks_ahead, self.workers = 32_768, 2, 2
         self._start()
 
     def _start(self) -> None:
         self._process = os.getpid()
-        self._pool = ThreadPoolExecutor(self._workers, thread_name_prefix="typevec")
-        self._sessions: dict[int, ort.InferenceSession] = {}
+        self._pool = ThreadPoolExecutor(self.workers, "typevec")
+        self._planner = ThreadPoolExecutor(1, "typevec-tokens")
+        on_gpu = self.device.gpu is not None
+        self._sequence = SharedSequencer(self.sequencer, self._cores - 1 if on_gpu else 0)
+        self._replays = self._padded and Replays(self._padded, self.device, self.policy.max_length)
+        self._sessions: dict[int, Session] = {}
         self._lock = threading.Lock()
 
     def submit(self, items: Sequence[Item], request: Request) -> "Pending":
-        """Tokenise one or more items, and start on their batches."""
+        """Start on one or more items."""
         if self._process != os.getpid():  # a fork has none of our threads, and would wait for them
             self._inherited = self._sessions  # as would closing these
             self._start()
-        sequences = self.sequencer(items)
-        plan = batches.plan(sequences, self.policy)
-        work: list[Future[Arrays]] = []
-        if len(plan) == 1:  # the caller is waiting: skip the hand-over and use every core
-            work.append(Future())
-            session = self._session(self._workers if self.device.gpu is None else 1)
-            work[0].set_result(self._run(session, sequences, plan[0], request))
-        else:
-            session = self._session(1)
-            work += [self._pool.submit(self._run, session, sequences, b, request) for b in plan]
-        rows = np.argsort(np.concatenate(plan))[sequences.vector_of_item]
-        return Pending(self, items, request, work, rows)
+        if self.device.gpu is not None and len(items) > _TOKENISED_BY_CALLER:
+            started = self._planner.submit(lambda: self.start(self._sequence(items), request))
+            return Pending(self, items, request, started)
+        return Pending(self, items, request, self.start(self.sequencer(items), request))
 
-    def _session(self, threads: int) -> ort.InferenceSession:
+    def start(self, sequences: Sequences, request: Request) -> "Work":
+        """Start on items that are tokenised already."""
+        policy = self.policy
+        if self.device.gpu is None and len(sequences.second_segment) >= self.workers:
+            # A small call's rows differ in length, so one batch of them would be half padding.
+            share = max(_FEWEST_TOKENS, len(sequences.tokens) // (2 * self.workers))
+            policy = replace(policy, tokens=min(policy.tokens, share))
+        plan = batches.plan(sequences, policy)
+        if len(plan) == 1:  # the caller is waiting: skip the hand-over and use every core
+            return Work(self._run_alone(sequences, request), [], sequences.vector_of_item)
+        session = self._session(1)
+        outputs = session.room_for(request, len(sequences.pools))
+        places = pairwise(accumulate(map(len, plan), initial=0))
+        running = [
+            self._pool.submit(self._run, session, sequences, vectors, request, _rows(outputs, *at))
+            for vectors, at in zip(plan, places, strict=True)
+        ]
+        return Work(outputs, running, np.argsort(np.concatenate(plan))[sequences.vector_of_item])
+
+    def _run_alone(self, sequences: Sequences, request: Request) -> Arrays:
+        def plain() -> Arrays:
+            session = self._session(self._cores if self.device.gpu is None else 1)
+            outputs = session.room_for(request, len(sequences.pools))
+            self._run(session, sequences, np.arange(len(sequences.pools)), request, outputs)
+            return outputs
+
+        return self._replays.run(sequences, request, plain) if self._replays else plain()
+
+    def _session(self, threads: int) -> Session:
         with self._lock:
             if threads not in self._sessions:
-                try:
-                    self._sessions[threads] = open_session(self._graph, self.device, threads)
-                except DeviceError:
-                    raise
-                except Exception as error:
-                    raise ModelError(
-                        f"{self._graph} did not load on {self.device} ({error}); "
-                        f"if it is damaged, delete {self._graph.parent} to have it made again"
-                    ) from error
+                if self.device.kind == "tensorrt":
+                    session = Session.with_tensorrt(self._graph, self.device, self.policy)
+                else:
+                    session = Session(self._graph, self.device, threads)
+                if "real_tokens" in session.inputs:  # no padding is computed, and no shape planned
+                    self.policy = replace(self.policy, shapes="exact")
+                self._sessions[threads] = session
             return self._sessions[threads]
 
     def _run(
         self,
-        session: ort.InferenceSession,
+        session: Session,
         sequences: Sequences,
         vectors: np.ndarray,
         request: Request,
-    ) -> Arrays:
-        feed = batches.feed(sequences, vectors, self.policy)
+        outputs: Arrays,
+    ) -> None:
+        feed = batches.feed(sequences, vectors, self.policy, session.inputs)
         try:
-            top_k = np.array([request.top_k], np.int64)
-            outputs: Arrays = session.run(list(request.outputs), {**feed, "top_k": top_k})
-            return outputs
+            return session.run(feed, request, outputs)
         except Exception as error:
             if not is_out_of_memory(error):
-                raise
+                raise DeviceError(f"the model failed on {self.device}: {error}") from error
             if len(vectors) == 1:
                 raise DeviceError(f"{self.device} has no memory for even one row") from error
         tokens = min(self.policy.tokens, max(1, feed["input_ids"].size // 2))
         if tokens < self.policy.tokens:
             log.warning("%s ran out of memory; batches now hold %d tokens", self.device, tokens)
             self.policy = replace(self.policy, tokens=tokens)
-        return _stack(
-            [self._run(session, sequences, h, request) for h in np.array_split(vectors, 2)]
-        )
+        for at in pairwise((0, len(vectors) // 2, len(vectors))):
+            self._run(session, sequences, vectors[slice(*at)], request, _rows(outputs, *at))
 
     def recompute(self, items: Sequence[Item], request: Request) -> Arrays:
         """Outputs for items whose vectors were not finite."""
         if self._exact is None and len(items) > 1:  # one row's NaN spreads to its batch mates
-            return _stack([self.submit([item], request).result() for item in items])
+            alone = [self.submit([item], request).result() for item in items]
+            return [np.concatenate(arrays) for arrays in zip(*alone, strict=True)]
         if self._exact is None:
             item = items[0]
             words = item.words if isinstance(item, Mention) else item.name
@@ -143,6 +154,31 @@ class Engine:
         return self._exact().submit(items, request).result()
 
 
+def gpu_policy(kind: str, max_length: int) -> batches.BatchPolicy:
+    if kind == "tensorrt":  # its memory is planned for the most rows at the greatest length
+        rows = min(4096, max(1, 131_072 // max_length))
+        return batches.BatchPolicy(32_768, 4096, max_length, rows=rows)
+    return batches.BatchPolicy(32_768, 4096, max_length, "few")
+
+
+@dataclass(frozen=True)
+class Work:
+    """Batches that are filling `outputs`. `rows` has each item's row there."""
+
+    outputs: Arrays
+    running: list[Future[None]]
+    rows: np.ndarray
+
+    def wait(self) -> Arrays:
+        for batch in self.running:
+            batch.result()
+        return [array[self.rows] for array in self.outputs]
+
+    def cancel(self) -> None:
+        for batch in self.running:
+            batch.cancel()
+
+
 @dataclass(frozen=True)
 class Pending:
     """A chunk that is being computed."""
@@ -150,27 +186,28 @@ class Pending:
     engine: Engine
     items: Sequence[Item]
     request: Request
-    work: list[Future[Arrays]]
-    rows: np.ndarray  # each item's row in the batches' outputs, stacked
+    work: Work | Future[Work]
 
     def unchecked(self) -> Arrays:
         """Wait for the outputs, in the items' order."""
-        return [array[self.rows] for array in _stack([batch.result() for batch in self.work])]
+        return (self.work if isinstance(self.work, Work) else self.work.result()).wait()
 
     def result(self) -> Arrays:
         """The same, with every row finite."""
         outputs = self.unchecked()
-        bad = np.flatnonzero(~np.isfinite(outputs[-1]).all(axis=1))
-        if len(bad):
+        if not (finite := np.isfinite(outputs[-1])).all():
+            bad = np.flatnonzero(~finite.all(axis=1))
             again = self.engine.recompute([self.items[i] for i in bad.tolist()], self.request)
             for output, rows in zip(outputs, again, strict=True):
                 output[bad] = rows
         return outputs
 
     def cancel(self) -> None:
-        for batch in self.work:
-            batch.cancel()
+        if isinstance(self.work, Work):
+            self.work.cancel()
+        elif not self.work.cancel():
+            self.work.add_done_callback(lambda done: done.exception() or done.result().cancel())
 
 
-def _stack(parts: list[Arrays]) -> Arrays:
-    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+def _rows(arrays: Arrays, start: int, end: int) -> Arrays:
+    return [array[start:end] for array in arrays]

@@ -20,7 +20,7 @@ _MENTION_WORDS = 10
 _CONTEXT_WORDS = 100
 
 _LONGEST_WORDS = 32  # mean characters a word or token, past which a text is not read further
-_LONG_TEXT = 100_000
+LONG_TEXT = 100_000
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
 
 
@@ -33,6 +33,18 @@ class Sequences:
     second_segment: np.ndarray  # [sequences]: the position at which segment 1 starts
     pools: np.ndarray  # [vectors, 3]: sequence, first position, end position
     vector_of_item: np.ndarray  # [items]
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Sequences"]) -> "Sequences":
+        sizes = np.array([(len(p.tokens), len(p.second_segment), len(p.pools)) for p in parts])
+        placed = list(zip(parts, sizes.cumsum(axis=0) - sizes, strict=True))
+        return cls(
+            np.concatenate([part.tokens for part in parts]),
+            np.concatenate([[0], *(part.bounds[1:] + at[0] for part, at in placed)]),
+            np.concatenate([part.second_segment for part in parts]),
+            np.concatenate([part.pools + np.array([at[1], 0, 0]) for part, at in placed]),
+            np.concatenate([part.vector_of_item + at[2] for part, at in placed]),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +73,8 @@ class Sequencer:
         mentions = [item for item in items if isinstance(item, Mention)]
         entities = [item for item in items if isinstance(item, Entity)]
         lay_out = self._windows if self.spec.architecture == "span" else self._pairs
-        of_mentions = iter(lay_out(mentions, self._locate(mentions)))
-        of_entities = iter(self._entities(entities))
+        of_mentions = iter(lay_out(mentions, self._locate(mentions)) if mentions else ())
+        of_entities = iter(self._entities(entities) if entities else ())
 
         sequences: dict[tuple[tuple[int, ...], int], int] = {}
         pools: dict[tuple[int, int, int], int] = {}
@@ -85,9 +97,8 @@ class Sequencer:
         known = dict(self._last_long_text)
         texts = [text for text in dict.fromkeys(m.text for m in mentions) if text not in known]
         known.update(zip(texts, self.tokenizer.locate(texts), strict=True))
-        if mentions:
-            last = mentions[-1].text
-            self._last_long_text = {last: known[last]} if len(last) > _LONG_TEXT else {}
+        last = mentions[-1].text
+        self._last_long_text = {last: known[last]} if len(last) > LONG_TEXT else {}
         return [known[mention.text] for mention in mentions]
 
     def _windows(self, mentions: Sequence[Mention], texts: Sequence[Tokens]) -> list[_Reading]:

@@ -6,11 +6,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 from typing import Any
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from typevec.errors import InputError
 
@@ -18,6 +18,7 @@ from typevec.errors import InputError
 _PIECE_CHARACTERS = 2048
 _PIECES_PER_CALL = 1024
 _WORD_GAP = re.compile(r"(?<=\S) (?=\S)")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 # Pictographs, dingbats, skin tones, flags, keycaps, variation selectors and the trade marks.
 _EMOJI = (
@@ -53,11 +54,20 @@ class TextTokenizer:
     """A model's tokeniser, set to treat all of a user's text as plain text."""
 
     def __init__(self, definition: str) -> None:
-        self._definition = definition
-        self._plain = plain = _load(definition)
+        self.definition = definition
+        self._simple = plain = _load(definition)
         self.template = _template(plain)
         unknown = getattr(plain.model, "unk_token", None) or "<unk>"
         self.unknown_id: int = plain.token_to_id(unknown) or self.template.closing[-1]
+        self._lower = False
+        # BERT's normaliser takes a third of the time, and all it does to simple text is to lower it.
+        if (
+            isinstance(plain.model, models.WordPiece)
+            and isinstance(plain.normalizer, normalizers.BertNormalizer)
+            and isinstance(plain.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+            and all(token.special for token in plain.get_added_tokens_decoder().values())
+        ):
+            self._lower, plain.normalizer = plain.normalizer.lowercase, None
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._encode(texts, offsets=False)]
@@ -81,30 +91,34 @@ class TextTokenizer:
     def _encode(self, texts: Sequence[str], offsets: bool) -> Iterator[Any]:
         for at in range(0, len(texts), _PIECES_PER_CALL):
             group = texts[at : at + _PIECES_PER_CALL]
+            kinds = [text.isascii() and not _CONTROL.search(text) for text in group]
             encodings = {
-                is_ascii: self._call([t for t in group if t.isascii() == is_ascii], offsets)
-                for is_ascii in (True, False)
+                simple: self._call(
+                    list(compress(group, map(simple.__eq__, kinds))), simple, offsets
+                )
+                for simple in set(kinds)
             }
-            yield from (next(encodings[text.isascii()]) for text in group)
+            yield from (next(encodings[simple]) for simple in kinds)
 
-    def _call(self, texts: list[str], offsets: bool) -> Iterator[Any]:
-        """Encode texts that are all ASCII, which need no search for emoji, or none of them."""
-        if not texts:
-            return iter(())
-        tokenizer = self._plain
-        if not texts[0].isascii():
-            tokenizer = self._emoji_aware
+    def _call(self, texts: list[str], simple: bool, offsets: bool) -> Iterator[Any]:
+        """`simple` texts are ASCII, with no control character but tabs and line ends."""
+        if not simple:
             for text in texts:
                 _refuse_surrogates(text)
+        elif self._lower:
+            texts = [text.lower() for text in texts]
+        tokenizer = self._simple if simple else self._general
+        if len(texts) == 1:  # waking the library's threads would take longer
+            return iter([tokenizer.encode(texts[0], add_special_tokens=False)])
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
         return iter(encode(texts, add_special_tokens=False))
 
     @cached_property
-    def _emoji_aware(self) -> Tokenizer:
+    def _general(self) -> Tokenizer:
         """WordPiece reads a whole word as unknown if one character is, so emoji are set apart."""
-        if not isinstance(self._plain.model, models.WordPiece):
-            return self._plain
-        tokenizer = _load(self._definition)
+        if not isinstance(self._simple.model, models.WordPiece):
+            return self._simple
+        tokenizer = _load(self.definition)
         steps = [pre_tokenizers.Split(Regex(_EMOJI), "isolated"), tokenizer.pre_tokenizer]
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([s for s in steps if s is not None])
         return tokenizer

@@ -14,7 +14,7 @@ from typevec.linking.linker import Linker
 from typevec.rules import Rules
 from typevec.server.batcher import Batcher, Json
 
-_BATCHES = {"cpu": 128, "cuda": 4096}  # mentions
+_BATCHES = {"cpu": 128, "cuda": 4096, "tensorrt": 4096}  # mentions
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,162 @@
+"""The one place that opens ONNX Runtime sessions, and runs them on bound arrays."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from typevec import storage
+from typevec.errors import DeviceError, ModelError
+from typevec.runtime import batches
+from typevec.runtime.devices import PROVIDERS, Device
+from typevec.turns import GPU
+
+Arrays = list[np.ndarray]
+
+# On a CPU the fused kernels are slower than their parts: the layer norm's by a factor of ten.
+_SLOW_CPU_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|failed to allocate|bad.alloc|alloc_failed|smaller than requested bytes", re.I
+)
+_DTYPES = {"tensor(int32)": np.int32, "tensor(float)": np.float32, "tensor(float16)": np.float16}
+# These stay with CUDA, so that one engine serves every k and cannot simplify the NaN alarm away.
+NOT_FOR_TENSORRT = ("TopK", "ReduceSum")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The graph's outputs to fetch, each [vectors, ...]. The last shows a row that is not finite."""
+
+    outputs: tuple[str, ...]
+    top_k: int = 1
+
+
+LOGITS = Request(("logits",))
+HIDDEN = Request(("hidden",))
+
+
+def top_types(k: int) -> Request:
+    return Request(("type_ids", "probabilities"), k)
+
+
+class Session:
+    """A model's graph on a device. Threads may run it at once; on a GPU each has its own stream."""
+
+    def __init__(self, graph: Path, device: Device, threads: int = 1, **provider: Any) -> None:
+        self.device = device
+        try:
+            with GPU.shared(device.gpu):
+                self.raw = open_session(graph, device, threads, **provider)
+        except DeviceError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"{graph} did not load on {device} ({error}); "
+                f"if it is damaged, delete {graph.parent} to have it made again"
+            ) from error
+        self.inputs = frozenset(value.name for value in self.raw.get_inputs())
+        self._outputs = {o.name: (o.shape[1], _DTYPES[o.type]) for o in self.raw.get_outputs()}
+
+    @classmethod
+    def with_tensorrt(cls, graph: Path, device: Device, policy: batches.BatchPolicy) -> "Session":
+        """Build one engine for all the policy's shapes, or load it from the cache."""
+        hardware = storage.checksum_of(f"{device.hardware}, {policy}".encode())
+        folder = storage.cache_folder() / "tensorrt" / f"{graph.parent.name}-{hardware}"
+        options: dict[str, Any] = {
+            f"trt_profile_{which}_shapes": ",".join(
+                f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()
+            )
+            for which, shapes in batches.profile(policy).items()
+        }
+        if folder.is_dir():
+            return cls(graph, device, trt_engine_cache_path=str(folder), **options)
+        with storage.cached(folder) as scratch:
+            scratch.mkdir()
+            session = cls(graph, device, trt_engine_cache_path=str(scratch), **options)
+        return session
+
+    def room_for(self, request: Request, vectors: int) -> Arrays:
+        """Arrays that the outputs fit."""
+        return [
+            np.empty((vectors, request.top_k if width == "k" else width), dtype)
+            for width, dtype in map(self._outputs.__getitem__, request.outputs)
+        ]
+
+    def bind(self, request: Request) -> ort.IOBinding:
+        """A binding that has k, which kernels read on the host."""
+        binding = self.raw.io_binding()
+        binding.bind_cpu_input("top_k", np.array([request.top_k], np.int64))
+        return binding
+
+    def run(self, feed: Mapping[str, np.ndarray], request: Request, outputs: Arrays) -> None:
+        """Write the outputs straight into the caller's arrays."""
+        gpu = self.device.gpu
+        place = ("cpu", 0) if gpu is None else ("cuda", gpu)
+        with GPU.shared(gpu):
+            binding = self.bind(request)
+            inputs = {name: ort.OrtValue.ortvalue_from_numpy(feed[name], *place) for name in feed}
+            for name, value in inputs.items():
+                binding.bind_ortvalue_input(name, value)
+            for name, array in zip(request.outputs, outputs, strict=True):
+                binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+            self.raw.run_with_iobinding(binding)
+
+
+def open_session(
+    graph: Path, device: Device, threads: int = 1, **provider: Any
+) -> ort.InferenceSession:
+    """`provider` has more options for the device's own provider."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # every error also reaches us as an exception
+    options.enable_mem_pattern = False  # it would keep one plan for each shape ever seen
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if _products_saturate():  # u8 x u8 products are exact, at half the speed
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    session = ort.InferenceSession(
+        graph,
+        options,
+        _providers(device, provider),
+        disabled_optimizers=_SLOW_CPU_FUSIONS if device.gpu is None else [],
+        enable_fallback=False,
+    )
+    if PROVIDERS[device.kind] not in session.get_providers():
+        raise DeviceError(f"ONNX Runtime could not start its provider for {device}")
+    return session
+
+
+def _providers(device: Device, own: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    if device.kind == "cpu":
+        return [(PROVIDERS["cpu"], {})]
+    cuda = {"device_id": device.gpu, "use_tf32": 0}
+    if device.kind == "cuda":
+        return [(PROVIDERS["cuda"], cuda | own)]
+    tensorrt = {
+        "device_id": device.gpu,
+        "trt_fp16_enable": True,
+        "trt_layer_norm_fp32_fallback": True,
+        "trt_engine_cache_enable": True,
+        "trt_op_types_to_exclude": ",".join(NOT_FOR_TENSORRT),
+        "trt_min_subgraph_size": 20,  # nor is what follows them a second engine, with no profile
+    }
+    return [(PROVIDERS["tensorrt"], tensorrt | own), (PROVIDERS["cuda"], cuda)]
+
+
+@cache
+def _products_saturate() -> bool:
+    """Whether this CPU clips sums of u8 x s8 products, as x86 does without VNNI."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    graph = Path(__file__).with_name("product.onnx")  # one node: c = MatMulInteger(a, b)
+    session = ort.InferenceSession(graph, options, [PROVIDERS["cpu"]])
+    factors = {"a": np.full((16, 64), 255, np.uint8), "b": np.full((64, 16), 127, np.int8)}
+    return bool((session.run(None, factors)[0] != 64 * 255 * 127).any())
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
