@@ -187,3 +187,26 @@ def test_what_ships():
     assert sum(file.stat().st_size for file in (PACKAGE / "builtin").iterdir()) <= 30e6
     probe = onnx.load(PACKAGE / "runtime" / "product.onnx")
     assert [node.op_type for node in probe.graph.node] == ["MatMulInteger"]
+
+
+def test_int8_copes_with_a_channel_that_is_far_larger_than_the_rest(tiny_checkpoint, tmp_path):
+    """As most trained encoders have. One scale for all channels would leave the others 3 levels."""
+    checkpoint = shutil.copytree(tiny_checkpoint, tmp_path / "in")
+    weights = load_file(checkpoint / "model.safetensors")
+    weights["embeddings.LayerNorm.bias"][0] = 150
+    weights["encoder.layer.0.attention.output.dense.bias"][0] = -150
+    for part in ("query", "key", "value"):
+        weights[f"encoder.layer.0.attention.self.{part}.weight"][:, 0] /= 150
+    save_file(weights, checkpoint / "model.safetensors")
+    found, reference = (
+        dense(Encoder.load(checkpoint, precision="int8"), MENTIONS),
+        Reference(checkpoint),
+    )
+    assert np.abs(found - [reference.span(m.text, m.start, m.end) for m in MENTIONS]).max() < 0.05
+
+
+def test_int8_is_not_calibrated_on_the_text_that_checks_it():
+    def texts(items):
+        return {getattr(item, "text", None) or item.name for item in items}
+
+    assert not texts(parity.read_items("calibration.txt")) & texts(parity.check_items())

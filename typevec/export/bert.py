@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from typevec.export.builder import MICROSOFT, Builder, ints
+from typevec.export.rounding import AFTER_ATTENTION, AFTER_GELU, AFTER_NORM, Rounding
 from typevec.model import BertShape, Model
 
 
@@ -76,8 +77,8 @@ class BertGraph:
     def _project(self, x: str, layer: str, asking: str | None = None) -> list[str]:
         """The queries of `asking`, or else of `x`, and the keys and values of `x`."""
         (query, key, value), bias = self._attention_weights(layer)
-        b = self.b
-        return [b.linear(asking or x, query, bias), b.product(x, key), b.product(x, value)]
+        parts = (asking or x, query, bias), (x, key, None), (x, value, None)
+        return [self.b.product(source, weight, own, AFTER_NORM) for source, weight, own in parts]
 
     def _attend_on_cpu(self, x: str, layer: str, pooled: str | None = None) -> str:
         """With `pooled`, only those tokens ask, and get an answer."""
@@ -139,38 +140,35 @@ class BertGraph:
         return b.op("Unsqueeze", penalty, ints(1, 2))
 
     def _finish(self, x: str, attended: str, layer: str) -> str:
-        b = self.b
+        weight = self.model.weight
+        folded = (weight(f"{layer}.mix.weight") * weight(f"{layer}.value.bias")).sum(axis=1)
+        x = self._update(x, attended, f"{layer}.mix", AFTER_ATTENTION, folded)
+        return self._update(x, self._widen(x, f"{layer}.up"), f"{layer}.down", AFTER_GELU)
 
-        def weight(name: str) -> np.ndarray:
-            return self.model.weight(f"{layer}.{name}")
-
-        mix = weight("mix.weight")
-        bias = weight("mix.bias") + (mix * weight("value.bias")).sum(axis=1)
-        x = self._add_and_norm(x, b.product(attended, mix), bias, f"{layer}.mix_norm")
-        wide = self._activate(b.product(x, weight("up.weight")), weight("up.bias"))
-        narrow = b.product(wide, weight("down.weight"), after_gelu=True)
-        return self._add_and_norm(x, narrow, weight("down.bias"), f"{layer}.down_norm")
-
-    def _activate(self, x: str, bias: np.ndarray) -> str:
+    def _widen(self, x: str, name: str) -> str:
         b, activation = self.b, self.shape.activation
-        if activation != "relu" and b.kind == "tensorrt":
-            form = "tanh" if activation == "gelu_tanh" else "none"
-            return b.op("Gelu", b.op("Add", x, b.real(bias)), approximate=form)
-        if activation == "gelu_tanh":
-            return b.op("FastGelu", x, b.real(bias), domain=MICROSOFT)
-        if activation == "gelu" and b.cuda:
-            return b.op("BiasGelu", x, b.real(bias), domain=MICROSOFT)
-        x = b.op("Add", x, b.real(bias))
-        return b.op("Relu", x) if activation == "relu" else b.op("Gelu", x, domain=MICROSOFT)
+        weight, bias = self.model.weight(f"{name}.weight"), self.model.weight(f"{name}.bias")
+        if b.cuda and activation != "relu":
+            fused = "FastGelu" if activation == "gelu_tanh" else "BiasGelu"
+            return b.op(fused, b.product(x, weight), b.real(bias), domain=MICROSOFT)
+        x = b.product(x, weight, bias, AFTER_NORM)
+        if activation == "relu":
+            return b.op("Relu", x)
+        return b.op("Gelu", x, approximate="tanh" if activation == "gelu_tanh" else "none")
 
-    def _add_and_norm(self, x: str, update: str, bias: np.ndarray, name: str) -> str:
-        b = self.b
+    def _update(
+        self, x: str, source: str, name: str, rounding: Rounding, more_bias: np.ndarray | int = 0
+    ) -> str:
+        """The layer norm of `x` plus a linear function of `source`."""
+        b, weight = self.b, self.model.weight(f"{name}.weight")
+        bias = self.model.weight(f"{name}.bias") + more_bias
         if not b.cuda:
-            return self._norm(b.op("Add", b.op("Add", update, b.real(bias)), x), name)
+            update = b.product(source, weight, bias, rounding)
+            return self._norm(b.op("Add", update, x), f"{name}_norm")
         # From ONNX Runtime 1.27, this kernel sums its squares in fp32.
         return b.op(
             "SkipLayerNormalization",
-            *(update, x, *self._norm_weights(name), b.real(bias)),
+            *(b.product(source, weight), x, *self._norm_weights(f"{name}_norm"), b.real(bias)),
             epsilon=self.shape.epsilon,
             domain=MICROSOFT,
         )

@@ -1,6 +1,6 @@
 """Writes an ONNX graph node by node, with the layers whose best form depends on the target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from typevec.export.rounding import BY_ROW, Rounding
 from typevec.model import quantise
 
 OPSET = 24  # the first whose Attention takes each row's length
@@ -26,9 +27,12 @@ class Builder:
     """Values are names. Weights go straight to `data`, so no graph meets protobuf's 2 GB limit.
 
     `kind` is a kind of device, or `packed`: for CUDA, with the padding dropped before the layers.
+    An int8 graph needs the `peaks` that each of the fp32 graph's `calibrated` values reaches.
     """
 
-    def __init__(self, kind: str, precision: str, data: BinaryIO) -> None:
+    def __init__(
+        self, kind: str, precision: str, data: BinaryIO, peaks: Iterable[np.ndarray] = ()
+    ) -> None:
         self.kind = kind
         self.cuda = kind in ("cuda", "packed")
         self.int8 = precision == "int8"
@@ -38,7 +42,9 @@ class Builder:
         self._constants: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
-        self._quantised: dict[str, tuple[str, str, np.uint8]] = {}
+        self.calibrated: dict[str, None] = {}
+        self._peaks = iter(peaks)
+        self._rounded: dict[str, tuple[str, Value, np.ndarray]] = {}
 
     def input(self, name: str, dtype: type, shape: Sequence[str | int]) -> str:
         self._inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
@@ -108,32 +114,47 @@ class Builder:
         rows = self.cast(self.op("Gather", rounded, ids), np.float32)
         return self.op("Mul", rows, self.op("Gather", scale[:, None], ids))
 
-    def product(self, x: str, weight: np.ndarray, *, after_gelu: bool = False) -> str:
-        """[rows, inputs] times the transpose of `weight` [outputs, inputs]."""
+    def product(
+        self,
+        x: str,
+        weight: np.ndarray,
+        bias: np.ndarray | None = None,
+        rounding: Rounding = BY_ROW,
+    ) -> str:
+        """[rows, inputs] times the transpose of `weight` [outputs, inputs], plus any bias."""
         if not self.int8:
-            return self.op("MatMul", x, self.real(weight.T))
-        if x not in self._quantised:
-            self._quantised[x] = self._quantise_rows(x, after_gelu)
-        rows, row_scale, zero = self._quantised[x]
-        rounded, scale = quantise(weight)
-        # No bias here: with a scale a row, the kernel would scale the bias too.
-        return self.op(
-            "MatMulIntegerToFloat", rows, rounded.T, row_scale, scale, zero, domain=MICROSOFT
-        )
+            if rounding.is_calibrated:
+                self.calibrated[x] = None
+            y = self.op("MatMul", x, self.real(weight.T))
+        else:
+            if x not in self._rounded:
+                self._rounded[x] = self._round(x, rounding)
+            rows, scale, divisors = self._rounded[x]
+            rounded, own_scale = quantise(weight * divisors)
+            inputs = [rows, rounded.T, scale, own_scale, np.uint8(rounding.zero)]
+            if rounding.fixed and bias is not None:  # with a scale a row, it would scale the bias
+                inputs, bias = [*inputs, "", self.real(bias)], None
+            y = self.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
+        return y if bias is None else self.op("Add", y, self.real(bias))
 
-    def linear(self, x: str, weight: np.ndarray, bias: np.ndarray) -> str:
-        return self.op("Add", self.product(x, weight), self.real(bias))
-
-    def _quantise_rows(self, x: str, after_gelu: bool) -> tuple[str, str, np.uint8]:
-        """A scale for each row, so that no token's rounding depends on its batch mates."""
-        # GELU stays above -0.17, so all but 16 levels go to its positive side, and Abs is spared.
-        zero, floor = (16, 0.17 / 16) if after_gelu else (128, 1e-12)
-        peak = self.op("ReduceMax", x if after_gelu else self.op("Abs", x), ints(1))
+    def _round(self, x: str, rounding: Rounding) -> tuple[str, Value, np.ndarray]:
+        """`x` in 8 bits, its scale, and what its channels were divided by."""
+        zero, divisors = np.uint8(rounding.zero), np.ones(1, np.float32)
+        if rounding.is_calibrated:
+            peaks = next(self._peaks)
+            divisors = rounding.divisors(peaks)
+            x = self.op("Mul", x, 1 / divisors) if rounding.smooth else x
+        if rounding.fixed:
+            fixed = rounding.scale(peaks)
+            return self.op("QuantizeLinear", x, fixed, zero), fixed, divisors
+        is_signed = zero == 128
+        peak = self.op("ReduceMax", self.op("Abs", x) if is_signed else x, ints(1))
         peak = self.op("Reshape", peak, ints(-1))  # this also tells shape inference the rank
-        scale = self.op("Max", self.op("Div", peak, np.float32(255 - zero)), np.float32(floor))
-        zeros = self.op("Expand", np.uint8(zero), self.op("Shape", scale))
+        floor = np.float32(1e-12 if is_signed else 0.17 / zero)
+        scale = self.op("Max", self.op("Div", peak, np.float32(255 - zero)), floor)
+        zeros = self.op("Expand", zero, self.op("Shape", scale))
         rows = self.op("QuantizeLinear", x, scale, zeros, axis=0)
-        return rows, self.op("Unsqueeze", scale, ints(1)), np.uint8(zero)
+        return rows, self.op("Unsqueeze", scale, ints(1)), divisors
 
     def save(self, path: Path) -> None:
         graph = helper.make_graph(

@@ -22,7 +22,7 @@ from typevec.runtime.tokens import TextTokenizer
 
 log = logging.getLogger(__name__)
 
-RECIPE = 2  # raise it with any change to the graphs, so that older ones are passed over
+RECIPE = 3  # raise it with any change to the graphs, so that older ones are passed over
 FAST_PRECISION = {"cpu": "int8", "cuda": "fp16", "tensorrt": "fp16"}
 
 
@@ -57,7 +57,7 @@ class Graphs:
 
         kept = np.flatnonzero(mask.over(self.model.types)) if mask else None
         folder.mkdir(parents=True)
-        write_graph(folder / "model.onnx", self.model, kind, precision, kept)
+        write_graph(folder / "model.onnx", self.model, self.sequencer, kind, precision, kept)
 
     def parity(self, kind: str, device: Device) -> Parity:
         """The check of the fast graph for `kind`, as run on `device`."""

@@ -1,32 +1,78 @@
 """The whole graph: an encoder, then pooling, the type head, top-k and the sigmoid."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from typevec.export.bert import BertGraph
 from typevec.export.builder import Builder, ints
+from typevec.export.parity import read_items
+from typevec.export.rounding import AFTER_POOLING
 from typevec.export.traced import splice_encoder
 from typevec.model import Model
+from typevec.records import Mention
+from typevec.runtime.batches import BatchPolicy, feed
+from typevec.runtime.devices import CPU, usable_cores
+from typevec.runtime.sequences import Sequencer, Sequences
+from typevec.runtime.sessions import open_session
 
 
 def write_graph(
-    path: Path, model: Model, kind: str, precision: str, kept: np.ndarray | None = None
+    path: Path,
+    model: Model,
+    sequencer: Sequencer,
+    kind: str,
+    precision: str,
+    kept: np.ndarray | None = None,
 ) -> None:
     """Write a graph, with its weights beside it. `kept` cuts the head to those type ids."""
+    peaks = _calibrate(path, model, sequencer) if precision == "int8" else []
+    with _building(path, kind, precision, peaks) as b:
+        _head(b, model, _pool(b, _encode(b, model)), kept)
+
+
+@contextmanager
+def _building(path: Path, kind: str, precision: str, peaks: list[np.ndarray]) -> Iterator[Builder]:
     with path.with_name(f"{path.name}.data").open("wb") as data:
-        b = Builder(kind, precision, data)
+        b = Builder(kind, precision, data, peaks)
         b.input("input_ids", np.int32, ["batch", "length"])
         b.input("segment_ids", np.int32, ["batch", "length"])
         if kind != "packed":
             b.input("lengths", np.int32, ["batch"])
         b.input("pooled_tokens", np.int64, ["pooled"])
         b.input("spans", np.int32, ["vectors", 2])
-        b.input("top_k", np.int64, [1])
-        bert = model.spec.bert
-        tokens = BertGraph(b, model, bert).encode() if bert else splice_encoder(b, model)
-        _head(b, model, _pool(b, tokens), kept)
+        yield b
     b.save(path)
+
+
+def _encode(b: Builder, model: Model) -> str:
+    bert = model.spec.bert
+    return BertGraph(b, model, bert).encode() if bert else splice_encoder(b, model)
+
+
+def _calibrate(path: Path, model: Model, sequencer: Sequencer) -> list[np.ndarray]:
+    """Each channel's largest magnitude in fp32, for each calibrated value. `path` is scratch."""
+    with _building(path, "cpu", "fp32", []) as b:
+        last = _encode(b, model)
+        for number, value in enumerate([*b.calibrated, last]):  # the last stands in for its means
+            peak = b.op("ReduceMax", b.op("Abs", value), ints(0), keepdims=0)
+            b.output(f"peak/{number}", peak, np.float32, [f"width {number}"])
+    items = read_items("calibration.txt")
+    whole = " ".join(item.text for item in items if isinstance(item, Mention))
+    sequences = sequencer([*items, Mention(whole, len(whole) // 2, len(whole) // 2 + 20)])
+    session = open_session(path, CPU, usable_cores())
+    inputs, found = [value.name for value in session.get_inputs()], []
+    for tokens, second in zip(
+        np.split(sequences.tokens, sequences.bounds[1:-1]), sequences.second_segment, strict=True
+    ):
+        bounds, pools = np.array([0, len(tokens)]), np.array([[0, 0, len(tokens)]])
+        row = Sequences(tokens, bounds, np.array([second]), pools, bounds[:1])
+        found.append(session.run(None, feed(row, bounds[:1], BatchPolicy(0, 0, 0), inputs)))
+    # What is not finite here is left to the parity check.
+    peaks = (np.nan_to_num(own, posinf=0).max(axis=0) for own in zip(*found, strict=True))
+    return [np.maximum(own, np.float32(1e-6)) for own in peaks]
 
 
 def _pool(b: Builder, tokens: str) -> str:
@@ -44,8 +90,8 @@ def _pool(b: Builder, tokens: str) -> str:
 def _head(b: Builder, model: Model, hidden: str, kept: np.ndarray | None) -> None:
     rows = slice(None) if kept is None else kept
     weight, bias = model.weight("head.weight")[rows], model.weight("head.bias")[rows]
-    logits = b.linear(hidden, weight, bias)
-    best, type_ids = b.ops("TopK", logits, "top_k", outputs=2)
+    logits = b.product(hidden, weight, bias, AFTER_POOLING)
+    best, type_ids = b.ops("TopK", logits, b.input("top_k", np.int64, [1]), outputs=2)
     if kept is not None:
         type_ids = b.op("Gather", kept.astype(np.int32), type_ids)
     # TopK and rounding to int8 can both swallow a NaN. This is 0, or NaN for a row that had one.

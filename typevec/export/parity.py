@@ -47,9 +47,13 @@ def measure(engine: Engine, exact: Engine, precision: str) -> Parity:
 
 
 def check_items() -> list[Item]:
+    return read_items("sentences.txt")
+
+
+def read_items(file: str) -> list[Item]:
     """Lines of `name | description`, or of text with its [mentions] in brackets."""
     items: list[Item] = []
-    for line in Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines():
+    for line in Path(__file__).with_name(file).read_text("utf-8").splitlines():
         if "|" in line:
             name, _, description = line.partition("|")
             items.append(Entity(name.strip(), description.strip()))

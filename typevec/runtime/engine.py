@@ -206,7 +206,12 @@ class Pending:
         if isinstance(self.work, Work):
             self.work.cancel()
         elif not self.work.cancel():
-            self.work.add_done_callback(lambda done: done.exception() or done.result().cancel())
+            self.work.add_done_callback(_cancel_started)
+
+
+def _cancel_started(work: Future[Work]) -> None:
+    if not work.exception():
+        work.result().cancel()
 
 
 def _rows(arrays: Arrays, start: int, end: int) -> Arrays:
