@@ -4,24 +4,21 @@ import argparse
 import gzip
 import json
 import os
-import platform
 import re
 import subprocess
 import sys
 import time
 import zlib
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from typevec import Mention  # importing typevec also turns the libraries' telemetry off
-from typevec.runtime import devices
+from typevec import Mention, timing  # importing typevec also turns the libraries' telemetry off
 
 Json = dict[str, Any]
-_PACKAGES = "typevec onnxruntime-gpu onnxruntime faiss-cpu tokenizers torch sentence-transformers"
+_NUMBERS = re.compile(r"\[\n[-+.e\d,\s]+]")  # a list of them, which goes on one line
 # A child's peak starts at its parent's size, so commands are started from a process that is small.
 _LAUNCHER = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
@@ -34,7 +31,9 @@ def arguments(doc: str | None, *paths: str, **optional: Any) -> argparse.Namespa
     for name in paths:
         parser.add_argument(name, type=Path)
     for name, default in optional.items():
-        parser.add_argument(f"--{name}", default=default, type=type(default) if default else str)
+        parser.add_argument(
+            f"--{name}", default=default, type=str if default is None else type(default)
+        )
     return parser.parse_args()
 
 
@@ -71,9 +70,7 @@ def seconds(runs: dict[str, Callable[[], object]], rounds: int = 3) -> dict[str,
     best = dict.fromkeys(runs, float("inf"))
     for _ in range(rounds):
         for name, run in runs.items():
-            start = time.perf_counter()
-            run()
-            best[name] = min(best[name], time.perf_counter() - start)
+            best[name] = min(best[name], timing.elapsed(run))
     return best
 
 
@@ -89,22 +86,15 @@ def typevec(*args: object) -> tuple[float, float]:
     return command("-m", "typevec", *args)
 
 
-def record(name: str, results: Json) -> None:
+def record(name: str, results: Json, shown: bool = True) -> Path:
     """Print results, and store them with the hardware and versions that gave them."""
-    cpuinfo = Path("/proc/cpuinfo")
-    chip = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
-    machine = {
-        "cpu": chip[1] if chip else platform.processor(),
-        "cores": devices.usable_cores(),
-        "gpus": devices.gpu_names(),
-        "python": platform.python_version(),
-        "openblas_coretype": os.environ.get("OPENBLAS_CORETYPE"),
-        "versions": {name: installed[name] for name in _PACKAGES.split() if name in installed},
-    }
+    machine = timing.machine() | {"openblas_coretype": os.environ.get("OPENBLAS_CORETYPE")}
     results = json.loads(
         json.dumps(results, default=float), parse_float=lambda s: float(f"{float(s):.4g}")
     )
     path = Path(__file__).parent / "results" / f"{name}.json"
-    path.write_text(json.dumps({"machine": machine, "results": results}, indent=1) + "\n")
-    print(json.dumps(results, indent=1))
+    text = json.dumps({"machine": machine, "results": results}, indent=1)
+    path.write_text(_NUMBERS.sub(lambda found: json.dumps(json.loads(found[0])), text) + "\n")
+    if shown:
+        print(json.dumps(results, indent=1))
+    return path

@@ -196,3 +196,16 @@ def test_a_terminal_gets_tables_that_cannot_command_it(cli, monkeypatch):
 def test_exit_status(cli, args, status, message):
     assert message in cli(*args, status=status).stderr
     assert not list(Path().iterdir())
+
+
+def test_benchmark_times_the_users_rows(cli, tiny_model):
+    rows = write_jsonl(
+        "rows.jsonl", [{"text": f"in Rome {n}", "mention": "Rome"} for n in range(9)]
+    )
+    kb = EXAMPLES / "entities.jsonl"
+    result = cli("benchmark", rows, "--model", tiny_model, "--kb", kb, "--seconds", 0.02)
+    (found,) = read_jsonl(result.stdout)
+    assert found["tokens_a_row"] == 5 and found["where"] == "cpu in int8"
+    assert found["rows_a_second"].keys() == {"end_to_end", "model_alone", "linked"}
+    assert list(found["latency_ms"]) == ["1", "8"]
+    assert "no mentions" in cli("benchmark", rows, "--limit", 0, status=1).stderr

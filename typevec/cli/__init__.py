@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from typevec import __version__
-from typevec.cli import evaluating, indexes, models, runs, serving, training
+from typevec.cli import benchmarking, evaluating, indexes, models, runs, serving, training
 from typevec.cli.display import printable
 from typevec.errors import TypevecError
 
@@ -42,6 +42,7 @@ for _command in (
     *indexes.COMMANDS,
     *evaluating.COMMANDS,
     *models.COMMANDS,
+    *benchmarking.COMMANDS,
     *training.COMMANDS,
     *serving.COMMANDS,
 ):
