@@ -200,9 +200,9 @@ from typevec import Entity
 from typevec.export.cache import Graphs
 from typevec.export.sources import load_model
 from typevec.runtime.tokenising import SharedSequencer
-print("started")
+print("started", flush=True)
 shared = SharedSequencer(Graphs(load_model(None)).sequencer, 2)
 print(len(shared([Entity(str(n)) for n in range(9000)]).pools), "_pool" in vars(shared))
 """)
-    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True, stderr=subprocess.STDOUT)
     assert output == "started\n9000 True\n"

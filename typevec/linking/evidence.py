@@ -10,7 +10,7 @@ from typevec.errors import InputError
 from typevec.index.catalogue import Catalogue
 from typevec.index.keywords import description_keywords, keywords
 from typevec.index.sparse import UnitVectors, pair_cosines
-from typevec.index.spelling import fold, singular, unqualified
+from typevec.index.spelling import fold, singular, stems, unqualified
 from typevec.linking import context
 from typevec.linking.matching import LIKENESS_COLUMNS, exact_pairs, likeness, near_pairs, words_of
 from typevec.linking.pairs import Pairs, union
@@ -85,10 +85,10 @@ class Evidence:
         pairs["one-word mention"] = self._one_word[pairs.mention]
         pairs["popularity"] = np.log1p(self.catalogue.popularity(pairs.row))
         rows, which = np.unique(pairs.row, return_inverse=True)
-        names = [words_of(fold(name)).each for name in self.labels(rows, "name")]
+        names = [stems(fold(name)) for name in self.labels(rows, "name")]
         own, nearby, shares = self._own_words, self._nearby, []
         for mention, name in zip(pairs.mention.tolist(), which.tolist(), strict=True):
-            rest = names[name] - own[mention]
+            rest = {*names[name]} - own[mention]
             shares.append(len(rest & nearby[mention]) / len(rest) if rest else 0)
         pairs["name in context"] = shares
         pairs["description in context"] = self._description_in_context(pairs)
@@ -225,7 +225,7 @@ class Evidence:
 
     @cached_property
     def _own_words(self) -> list[frozenset[str]]:
-        return [words_of(key).each for key in self._keys]
+        return [frozenset(stems(key)) for key in self._keys]
 
     @cached_property
     def _stretches(self) -> tuple[list[str], list[int]]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -31,40 +30,36 @@ LIKENESS = (
 LIKENESS_COLUMNS = [COLUMN[signal] for signal in LIKENESS]
 
 
-@dataclass(frozen=True, slots=True)
-class Words:
-    """A folded name's stems: joined in order, joined sorted, as a set, and the numbers in them."""
-
-    text: str
-    ordered: str
-    each: frozenset[str]
-    numbers: frozenset[str]
+# A folded name's stems: joined in order, joined sorted, each once, and the numbers in them. Being
+# only tuples and text, the many that are cached cost the garbage collector nothing.
+Words = tuple[str, str, tuple[str, ...], tuple[str, ...]]
 
 
 @lru_cache(1 << 16)
 def words_of(key: str) -> Words:
     words = stems(key)
     text = " ".join(words)
-    return Words(text, " ".join(sorted(words)), frozenset(words), frozenset(_NUMBER.findall(text)))
+    numbers = _NUMBER.findall(text)
+    return text, " ".join(sorted(words)), (*{*words},), (*sorted({*numbers}),) if numbers else ()
 
 
 def likeness(mention: Words, name: Words) -> tuple[bool, ...]:
     """The LIKENESS signals."""
-    if mention.ordered == name.ordered or mention.text.replace(" ", "") == name.text.replace(
-        " ", ""
-    ):
+    text, ordered, words, numbers = mention
+    own_text, own_ordered, own_words, own_numbers = name
+    if ordered == own_ordered or text.replace(" ", "") == own_text.replace(" ", ""):
         return True, False, False, False, False, False, False
-    slips = (len(mention.text) >= 5) + (len(mention.text) >= 12)
-    same_numbers = mention.numbers == name.numbers
-    misspelt = same_numbers and (
-        OSA.distance(mention.text, name.text, score_cutoff=slips) <= slips
-        or OSA.distance(mention.ordered, name.ordered, score_cutoff=slips) <= slips
+    slips = (len(text) >= 5) + (len(text) >= 12)
+    misspelt = (
+        abs(len(text) - len(own_text)) <= slips
+        and numbers == own_numbers
+        and min(OSA.distance(text, own_text), OSA.distance(ordered, own_ordered)) <= slips
+        and all(len(word) > 2 for word in {*words} ^ {*own_words})  # as in vitamins B and D
     )
-    # Vitamin B is no slip for vitamin D.
-    misspelt = misspelt and all(len(word) > 2 for word in mention.each ^ name.each)
-    is_part = mention.each < name.each
-    starts, ends = name.text.startswith(f"{mention.text} "), name.text.endswith(f" {mention.text}")
-    return False, misspelt, is_part, starts, ends, name.each < mention.each, not same_numbers
+    shared = len({*words}.intersection(own_words))
+    is_part, has_part = len(own_words) > shared == len(words), len(words) > shared == len(own_words)
+    starts, ends = own_text.startswith(f"{text} "), own_text.endswith(f" {text}")
+    return False, misspelt, is_part, starts, ends, has_part, numbers != own_numbers
 
 
 def exact_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[str]) -> Pairs:
@@ -97,7 +92,7 @@ def near_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[s
     """The entities whose other names are most like each mention's spelling."""
     keys, which = _distinct([fold(spelling[:_LONGEST_NEAR_QUERY]) for spelling in spellings])
     queries = [words_of(key) for key in keys]
-    vectors = catalogue.trigram_vectors([query.text for query in queries])
+    vectors = catalogue.trigram_vectors([text for text, *_ in queries])
     fetched = catalogue.near_names(vectors, _NAMES_FETCHED)
     found = [
         (q, name) for q, names in enumerate(fetched) for name in sorted(names) if name != keys[q]
@@ -106,8 +101,8 @@ def near_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[s
         return Pairs.of([], [])
     query = np.array([q for q, _ in found])
     names = [words_of(name) for _, name in found]
-    similarity = (vectors[query] * catalogue.trigram_vectors([n.text for n in names])).sum(axis=1)
-    alike = np.array([likeness(queries[q], name) for q, name in zip(query, names, strict=True)])
+    similarity = (vectors[query] * catalogue.trigram_vectors([n[0] for n in names])).sum(axis=1)
+    alike = np.array([likeness(queries[q], name) for q, name in zip(query.tolist(), names, strict=True)])
     close = alike[:, 0] | alike[:, 1]
     merit = similarity + close + 0.3 * alike[:, 2]
     kept = np.flatnonzero(_rank(query, -merit) < _NAMES_KEPT)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -57,13 +58,15 @@ class SharedSequencer:
         # Unlike the standard library's, these processes do not run the user's main module again.
         from loky import ProcessPoolExecutor
 
-        return ProcessPoolExecutor(
+        pool = ProcessPoolExecutor(
             self._processes,
             timeout=_IDLE_SECONDS,
             initializer=_start,
             initargs=(self._sequencer.spec, self._sequencer.tokenizer.definition),
             env={"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"},
         )
+        weakref.finalize(self, pool.shutdown, wait=False)  # before Python takes its modules apart
+        return pool
 
 
 def _cuts(fields: list[Fields], parts: int) -> list[int]:
