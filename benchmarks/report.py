@@ -83,11 +83,15 @@ def tables(results: Json) -> str:
     relative = results["device"] == "cpu"
     parts = [_section(workload, relative) for workload in results["workloads"].values()]
     if linking := results.get("linking"):
-        link, embed = (linking["rows"] / np.median(linking[name]) for name in ("link", "embed"))
-        rate = (
-            f"{link / embed:.2f} of the rate of embedding" if relative else f"{link:,.0f} a second"
+        rates = {name: linking["rows"] / np.median(s) for name, s in linking["seconds"].items()}
+        unit = rates["embed"] if relative else 1
+        about = (
+            f"{linking['rows']:,} mentions in Wikipedia's passages, against {linking['entities']:,} "
+            "entities, from a file to Parquet shards, start-up included. Every name there is an "
+            "alias, which spares the linker some searches."
         )
-        parts.append(f"One process links the news to {linking['entities']:,} entities at {rate}.\n")
+        cells = [[f"`{name}`", _number(rate / unit)] for name, rate in rates.items()]
+        parts.append(f"### Commands\n\n{about}\n\n{_table(['', 'rate'], cells)}")
     return "\n".join(parts)
 
 

@@ -21,12 +21,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 import report
 import workloads
-from common import Json, arguments, record
+from common import Json, arguments, record, typevec
 from contestant import ENTRIES, REFERENCE
 
-from typevec import Encoder, Index, Linker, Mention, timing
+from typevec import Encoder, Index, Mention, storage, timing
 from typevec.runtime.devices import usable_cores
 
 HERE = Path(__file__).resolve().parent
@@ -181,14 +182,23 @@ def tokens_a_row(workload: workloads.Workload, rows: list[workloads.Row]) -> Jso
 
 
 def linking(kb: Path) -> Json:
-    """One process of typevec alone, on the documents of the `news` workload."""
-    index, count = Index.load(kb), round(chosen["news"].count * args.scale)
-    linker = Linker(Encoder.for_index(index, device=args.device, threads=args.threads), index)
-    rows = workloads.enough(workloads.news(args.data, False), min(count, 50_000))
-    mentions = [Mention(*row[:3]) for row in rows]
-    runs = {"link": linker.link, "embed": linker.encoder.embed}
-    rounds = [{n: timing.elapsed(run, mentions) for n, run in runs.items()} for _ in range(4)][1:]
-    return {"entities": len(index), "rows": len(rows), **{n: [r[n] for r in rounds] for n in runs}}
+    """Whole commands of typevec alone, start-up included, on Wikipedia's passages."""
+    limit = round((4000 if args.device == "cpu" else 206_522) * args.scale)
+    output = args.work / "links"
+    options = [args.data / "wikipedia/passages.jsonl.gz", "--limit", limit, "-o", f"{output}/"]
+    options += ["--device", args.device]
+    lines = {
+        "embed": ["embed"],
+        f"embed --workers {min(4, args.threads)}": ["embed", "--workers", min(4, args.threads)],
+        "link": ["link", "--kb", kb],
+        f"link --workers {args.threads}": ["link", "--kb", kb, "--workers", args.threads],
+    }
+    times: Json = {name: [] for name in lines}
+    for name in 3 * list(lines):
+        storage.remove(output)
+        times[name].append(typevec(*lines[name], *options)[0])
+    rows = sum(pq.read_metadata(shard).num_rows for shard in output.glob("*.parquet"))
+    return {"entities": len(Index.load(kb)), "rows": rows, "seconds": times}
 
 
 args = arguments(

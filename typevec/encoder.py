@@ -2,7 +2,6 @@
 
 import copy
 import logging
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,11 +17,12 @@ from typevec.files.memory import is_frame, item_chunks, row_chunks
 from typevec.files.rows import Row
 from typevec.masks import Mask, key_of
 from typevec.model import BUILT_IN, Model
-from typevec.records import Entity, Item
+from typevec.records import Item
 from typevec.rules import Rules
 from typevec.runtime.devices import Device, choose_device
-from typevec.runtime.engine import Engine, Pending
-from typevec.runtime.sessions import HIDDEN, LOGITS, Arrays, Request, top_types
+from typevec.runtime.engine import Engine
+from typevec.runtime.overlap import overlap
+from typevec.runtime.sessions import HIDDEN, LOGITS, top_types
 from typevec.storage import StrPath
 from typevec.vectors import Origin, TypeVectors, sigmoid
 
@@ -237,7 +237,7 @@ class Encoder:
         if not 0 <= min_probability <= 1:
             raise InputError(f"min_probability is {min_probability}; it must lie in [0, 1]")
         tagged = (((tag, items), items) for tag, items in chunks)
-        for (tag, items), outputs in self._overlap(tagged, top_types(self.width(top_k))):
+        for (tag, items), outputs in overlap(self.engines, tagged, top_types(self.width(top_k))):
             if not outputs:
                 yield tag, self.embed([], top_k=top_k)
                 continue
@@ -272,7 +272,9 @@ class Encoder:
         """Every type's probability, float32 [rows, types] a chunk. A masked type has 0."""
         size = min(self.rows_at_once(), max(1, _CHUNK_VALUES // len(self.types)))
         kept = np.flatnonzero(self.mask.over(self.types)) if self.mask else slice(None)
-        for chunk, (logits,) in self._overlap(((c, c) for c in item_chunks(items, size)), LOGITS):
+        for chunk, (logits,) in overlap(
+            self.engines, ((c, c) for c in item_chunks(items, size)), LOGITS
+        ):
             dense = np.zeros((len(logits), len(self.types)), np.float32)
             dense[:, kept] = sigmoid(logits)
             for row, change in (
@@ -305,44 +307,13 @@ class Encoder:
     def hidden(self, items: Iterable[Item]) -> np.ndarray:
         """The pooled vectors that the type head reads: float32 [rows, width]."""
         chunks = ((None, chunk) for chunk in item_chunks(items, self.rows_at_once()))
-        parts = [hidden for _, (hidden,) in self._overlap(chunks, HIDDEN)]
+        parts = [hidden for _, (hidden,) in overlap(self.engines, chunks, HIDDEN)]
         return np.concatenate(parts) if parts else self.model.weight("head.weight")[:0]
 
     def _checked(self, rules: Rules | None) -> Rules | None:
         if rules:
             rules.settings(self.types)
         return rules
-
-    def _overlap(
-        self, chunks: Iterable[tuple[T, Sequence[Item]]], request: Request
-    ) -> Iterator[tuple[T, Arrays]]:
-        """While the caller uses one chunk, the next ones are tokenised and run."""
-        running: deque[tuple[T, list[tuple[list[int], Pending]]]] = deque()
-        try:
-            for tag, items in chunks:
-                running.append((tag, self._submit(items, request)))
-                if len(running) > self.engines[0].chunks_ahead:
-                    yield running[0][0], _collect(running[0][1])
-                    running.popleft()
-            while running:
-                yield running[0][0], _collect(running[0][1])
-                running.popleft()
-        finally:
-            for _, parts in running:
-                for _, pending in parts:
-                    pending.cancel()
-
-    def _submit(self, items: Sequence[Item], request: Request) -> list[tuple[list[int], Pending]]:
-        if len(self.engines) == 1:
-            return [([], self.engines[0].submit(items, request))] if items else []
-        rows: list[list[int]] = [[], []]
-        for row, item in enumerate(items):
-            rows[isinstance(item, Entity)].append(row)
-        return [
-            (own, engine.submit([items[row] for row in own], request))
-            for own, engine in zip(rows, self.engines, strict=True)
-            if own
-        ]
 
 
 @dataclass(frozen=True)
@@ -365,14 +336,6 @@ class ModelOptions:
         if not quiet:
             log.info("Running on %s", encoder.where)
         return encoder
-
-
-def _collect(parts: list[tuple[list[int], Pending]]) -> Arrays:
-    results = [pending.result() for _, pending in parts]
-    if len(results) < 2:
-        return results[0] if results else []
-    order = np.argsort([row for rows, _ in parts for row in rows])
-    return [np.concatenate(arrays)[order] for arrays in zip(*results, strict=True)]
 
 
 def _checked_top_k(top_k: int) -> int:

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import platformdirs
 import xxhash
@@ -151,6 +151,14 @@ def locked(path: Path, what: Path, wait: bool = True) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def start_npy(file: IO[bytes], dtype: str, *shape: int) -> None:
+    """Write a `.npy` file's header. It is padded, so that one for more rows can replace it."""
+    from numpy.lib.format import write_array_header_1_0
+
+    file.seek(0)
+    write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
 
 
 def checksum(path: Path) -> str:

@@ -204,5 +204,7 @@ print("started", flush=True)
 shared = SharedSequencer(Graphs(load_model(None)).sequencer, 2)
 print(len(shared([Entity(str(n)) for n in range(9000)]).pools), "_pool" in vars(shared))
 """)
-    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True, stderr=subprocess.STDOUT)
+    output = subprocess.check_output(
+        [sys.executable, tmp_path / "script.py"], text=True, stderr=subprocess.STDOUT
+    )
     assert output == "started\n9000 True\n"

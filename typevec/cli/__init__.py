@@ -11,6 +11,7 @@ from typevec import __version__
 from typevec.cli import benchmarking, evaluating, indexes, models, runs, serving, training
 from typevec.cli.display import printable
 from typevec.errors import TypevecError
+from typevec.jobs import collect_seldom
 
 
 class _Commands(click.Group):
@@ -32,6 +33,7 @@ class _Messages(logging.Handler):
 @click.version_option(__version__)
 def main() -> None:
     """Interpretable entity embeddings, and an entity linker that explains itself."""
+    collect_seldom()
     log = logging.getLogger("typevec")
     log.setLevel(logging.INFO)
     log.handlers = [_Messages()]

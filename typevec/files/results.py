@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -128,18 +129,24 @@ def flat_columns(schema: pa.Schema) -> list[str]:
 _NESTED_ONLY = ("other_types", "signals")
 
 
-def flat_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+def flat_rows(table: pa.Table, header: Sequence[str]) -> Iterator[list[Any]]:
     """Rows with one value a cell. Beside a NIL, the candidates start at rank 2."""
-    has_types = "type_ids" in table.column_names
+    if "type_ids" in table.column_names:  # hundreds of cells a row, which need no names
+        ranks, at = int(table.schema.metadata[b"ranks"]), header.index("type")
+        before, after, blanks = header[:at], header[at + 2 * ranks :], [None] * 2 * ranks
+        for row in nested_rows(table):
+            types = [*chain.from_iterable(row["types"].items()), *blanks][: 2 * ranks]
+            yield _flat_cells(row, before) + types + _flat_cells(row, after)
+        return
     for row in nested_rows(table):
-        if has_types:
-            ranked = [{"type": name, "probability": p} for name, p in row.pop("types").items()]
-        else:
-            ranked = next(row.pop(name) for name in _RANKED if name in row) or []
-        first = 2 if "entity" in row and not has_types and row["entity"] is None else 1
-        for rank, entry in enumerate(ranked, first):
+        ranked = next(row.pop(name) for name in _RANKED if name in row) or []
+        for rank, entry in enumerate(ranked, 2 if row.get("entity", "") is None else 1):
             row |= {_ranked(name, rank): value for name, value in entry.items()}
-        yield {k: to_json(v).decode() if isinstance(v, list | dict) else v for k, v in row.items()}
+        yield _flat_cells(row, header)
+
+
+def _flat_cells(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
+    return [to_json(v).decode() if isinstance(v, list | dict) else v for v in map(row.get, names)]
 
 
 def rounded(values: np.ndarray) -> np.ndarray:

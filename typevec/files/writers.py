@@ -66,19 +66,13 @@ def write_json_lines(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
 
 def write_dense(path: Path, chunks: Iterable[np.ndarray], width: int) -> int:
     """Write float32 [rows, width] as `.npy`, and return the number of rows."""
-
-    def write_header(rows: int) -> None:  # NumPy pads it, so that it can be written over
-        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
-        file.seek(0)
-        np.lib.format.write_array_header_1_0(file, header)
-
     rows = 0
     with storage.atomic(path) as scratch, scratch.open("wb") as file:
-        write_header(0)
+        storage.start_npy(file, "<f4", 0, width)
         for chunk in chunks:
             file.write(chunk.astype("<f4", copy=False).data)
             rows += len(chunk)
-        write_header(rows)
+        storage.start_npy(file, "<f4", rows, width)
     return rows
 
 
@@ -107,19 +101,21 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
 def _cells(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[list[Any]]:
     header = flat_columns(schema)
     yield header
-    for row in chain.from_iterable(map(flat_rows, tables)):
-        yield [row.get(name) for name in header]
+    for table in tables:
+        yield from flat_rows(table, header)
 
 
 def _write_delimited(file: IO[bytes], rows: Iterable[list[Any]], separator: str) -> None:
     text = io.TextIOWrapper(file, "utf-8", newline="")
-    csv.writer(text, delimiter=separator).writerows([*map(_inert, row)] for row in rows)
+    csv.writer(text, delimiter=separator).writerows(
+        [_inert(c) if type(c) is str and not c[:1].isalnum() else c for c in row] for row in rows
+    )
     text.detach()
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: str) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if isinstance(cell, str) and (cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in tuple("=+-@")):
+    if cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in tuple("=+-@"):
         return cell if _NUMBER.fullmatch(cell.strip(" ")) else f"'{cell}"
     return cell
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import faiss
 import marisa_trie
@@ -232,19 +232,15 @@ def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> tuple[int, int]
 
 
 def _write_vectors(folder: Path, blocks: Iterable[Block], rows: int, types: int, k: int) -> None:
-    def start(file: IO[bytes], dtype: str, *shape: int) -> None:
-        header = {"descr": dtype, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-
     id_type = "<u2" if types <= 1 << 16 else "<i4"
     with (
         (folder / "type_ids.npy").open("wb") as ids,
         (folder / "values.npy").open("wb") as values,
         (folder / "lengths.npy").open("wb") as lengths,
     ):
-        start(ids, id_type, rows, k)
-        start(values, "<f4", rows, k)
-        start(lengths, "<f4", rows)
+        storage.start_npy(ids, id_type, rows, k)
+        storage.start_npy(values, "<f4", rows, k)
+        storage.start_npy(lengths, "<f4", rows)
         for vectors, own_lengths in blocks:
             ids.write(widen(vectors.ids, k).astype(id_type).tobytes())
             values.write(widen(vectors.values, k).astype("<f4").tobytes())

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from typevec.errors import TypevecError
+from typevec.jobs import collect_seldom
 from typevec.jobs.shards import Plan, Shard, Shards, run_shard
 from typevec.jobs.task import Task, Worker
 from typevec.runtime.devices import choose_device, usable_cores
@@ -134,6 +135,7 @@ _resident: Resident
 
 def _start(plan: Plan, places: Any) -> None:
     global _resident
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C stops
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     _resident = Resident(plan, places.get())

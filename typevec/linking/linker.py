@@ -13,13 +13,14 @@ from typevec.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.frames import through_frame
 from typevec.files.memory import as_rows, is_frame, row_chunks
-from typevec.files.results import ranked_lists, rounded, with_keys, with_ranks
+from typevec.files.results import with_keys, with_ranks
 from typevec.files.rows import Row
 from typevec.index.index import Index
 from typevec.linking import links, scoring, trust
 from typevec.linking.evidence import Evidence, known_rows
 from typevec.linking.links import Link
-from typevec.linking.pairs import SIGNALS, Pairs
+from typevec.linking.pairs import Pairs
+from typevec.linking.ranking import Ranking
 from typevec.linking.spotting import find_names
 from typevec.records import Entity, Item, Mention, as_candidates
 from typevec.rules import Rules
@@ -131,62 +132,21 @@ class Linker:
 
     def decide(self, evidence: Evidence, options: LinkOptions) -> pa.Table:
         """One row for each of the evidence's mentions."""
-        count = len(evidence.mentions)
         if options.cosine_only:
-            pairs = evidence.gather_for_cosine()
-            parts = None
-            scores = pairs["cosine"].astype(np.float64)
+            pairs, parts = evidence.gather_for_cosine(), None
+            ranking = Ranking.of(evidence, pairs, pairs["cosine"].astype(np.float64), options.top)
         else:
             pairs = self.gather(evidence, options.type)
             parts = self._parts(evidence, pairs)
-            scores = parts.sum(axis=1)
-        rows, which = np.unique(pairs.row, return_inverse=True)
-        ids = np.array(evidence.labels(rows, "id"), object)
-        id_rank = np.argsort(np.argsort(ids))[which]  # ties go by id, never by the order given
-        order = np.lexsort((id_rank, -scores.round(9), pairs.mention))
-        rank = np.arange(len(order)) - np.searchsorted(pairs.mention, pairs.mention)
-        order, rank = order[rank < options.top], rank[rank < options.top]
-        listed = pairs.take(order)
-        fields = {
-            "entity": pa.array(ids[which[order]], pa.string()),
-            "entity_name": pa.array(evidence.labels(listed.row, "name"), pa.string()),
-        }
-        best = np.full(count, -1)
-        best[listed.mention[rank == 0]] = np.flatnonzero(rank == 0)
-        answer = {}
-        if parts is not None:
-            chance, nil = scoring.probabilities(pairs, scores, count)
-            doubt = self._doubt(evidence)
-            chance, nil = chance * (1 - doubt[pairs.mention]), nil + doubt * (1 - nil)
-            best_chance = np.append(chance[order], 0)[best]
-            offered = np.bincount(pairs.mention, minlength=count).clip(1, scoring.GIVEN_BENEFIT)
-            least = nil / np.where(evidence.given, offered, 1)
-            if options.min_confidence is not None:
-                least = np.full(count, options.min_confidence)
-            best[best_chance < least] = -1
-            fields["confidence"] = pa.array(rounded(chance[order]))
-            answer["confidence"] = rounded(np.where(best < 0, nil, best_chance))
-        cosines = rounded(np.minimum(listed["cosine"], 1))
-        fields["cosine"] = pa.array(cosines)
-        if options.explain:
-            vectors, _ = evidence.vectors(listed.row)
-            terms = links.products(evidence.queries[listed.mention], vectors)
-            shared, total = links.largest_shares(
-                terms, vectors.ids, self.encoder.types, links.SHOWN_TYPES
-            )
-            fields |= {"shared_types": shared, "other_types": pa.array(rounded(cosines - total))}
-            if parts is not None:
-                columns = np.broadcast_to(np.arange(len(SIGNALS)), parts[order].shape)
-                fields["signals"], _ = links.largest_shares(
-                    parts[order], columns, SIGNALS, len(SIGNALS)
-                )
-        chosen = pa.array(best, mask=best < 0)
-        table = {name: fields[name].take(chosen) for name in ("entity", "entity_name")} | answer
-        table["candidates"] = ranked_lists(listed.mention, count, fields)
+            ranking = Ranking.of(evidence, pairs, parts.sum(axis=1), options.top)
+            ranking.weigh_nil(self._doubt(evidence), options.min_confidence)
+        table = ranking.table(
+            ranking.explanations(self.encoder.types, parts) if options.explain else {}
+        )
         if options.explain and (rules := self.encoder.rules):
             fired = [[rules.rules[at].name for at in own] for own in rules.fired(evidence.mentions)]
-            table["rules"] = pa.array(fired, pa.list_(pa.string()))
-        return with_ranks(pa.table(table), options.top)
+            table = table.append_column("rules", pa.array(fired, pa.list_(pa.string())))
+        return with_ranks(table, options.top)
 
     def gather(self, evidence: Evidence, hint: str | None = None) -> Pairs:
         """The candidates of each mention, with all their signals."""

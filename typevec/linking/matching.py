@@ -102,7 +102,9 @@ def near_pairs(catalogue: Catalogue, mentions: np.ndarray, spellings: Sequence[s
     query = np.array([q for q, _ in found])
     names = [words_of(name) for _, name in found]
     similarity = (vectors[query] * catalogue.trigram_vectors([n[0] for n in names])).sum(axis=1)
-    alike = np.array([likeness(queries[q], name) for q, name in zip(query.tolist(), names, strict=True)])
+    alike = np.array(
+        [likeness(queries[q], name) for q, name in zip(query.tolist(), names, strict=True)]
+    )
     close = alike[:, 0] | alike[:, 1]
     merit = similarity + close + 0.3 * alike[:, 2]
     kept = np.flatnonzero(_rank(query, -merit) < _NAMES_KEPT)

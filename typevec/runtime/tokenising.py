@@ -1,5 +1,6 @@
 """Tokenising in several processes. One would leave a GPU waiting, however many threads it had."""
 
+import gc
 import multiprocessing
 import signal
 import weakref
@@ -84,6 +85,7 @@ _sequencer: Sequencer
 
 def _start(spec: Spec, tokenizer: str) -> None:
     global _sequencer
+    gc.set_threshold(100_000)  # a part makes many small objects, and no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C stops
     _sequencer = Sequencer(spec, TextTokenizer(tokenizer))
 
