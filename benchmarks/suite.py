@@ -33,6 +33,7 @@ from typevec.runtime.devices import usable_cores
 HERE = Path(__file__).resolve().parent
 ROUNDS = 5
 PARITY_ROWS = 200
+_MORE_CALLS = {1: 10, 8: 3, 64: 1}  # than a workload gives for its largest batch
 
 
 class Failed(Exception):
@@ -131,7 +132,9 @@ def cosines(found: list[Any], expected: list[Any]) -> Json:
 def contestants(workload: workloads.Workload) -> list[tuple[str, str]]:
     chosen = []
     for name, entry in ENTRIES.items():
-        if args.device in entry.devices and (name == REFERENCE or re.search(args.only, name)):
+        if args.device in entry.devices and (
+            name in ("typevec", REFERENCE) or re.search(args.only, name)
+        ):
             if not (workload.documents and name.startswith("typevec")):
                 chosen.append((name, "pair"))
             if workload.documents and entry.one_pass:
@@ -160,7 +163,7 @@ def measure(key: str, workload: workloads.Workload) -> Json:
             for batch in timing.BATCH_SIZES if calls else ():
                 for who, process in running.items():
                     own = results[who].setdefault("latency", {}).setdefault(batch, [])
-                    own += process("latencies", batch, calls, len(own))
+                    own += process("latencies", batch, calls * _MORE_CALLS[batch], len(own))
         tops = {who: process("top", PARITY_ROWS) for who, process in running.items()}
     for (name, layout), top in tops.items():
         results[name, layout]["parity"] = cosines(top, tops[REFERENCE, layout])

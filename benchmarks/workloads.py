@@ -27,7 +27,7 @@ _LARGE = {"hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4
 
 @dataclass(frozen=True)
 class Workload:
-    """`rows` gives those to time, or with `tuning` others. `calls` is for each latency."""
+    """`rows` gives those to time, or with `tuning` others. `calls` is for the latency at 64."""
 
     title: str
     model: str
@@ -83,10 +83,10 @@ def articles(data: Path, tuning: bool) -> list[Row]:
 
 WORKLOADS = {
     "cpu": {
-        "short": Workload("The same pair model, short rows", "small", sentences, 800),
-        "long": Workload("The same pair model, long rows", "small", paragraphs, 200, 20),
-        "news": Workload("The same job, news and web text", "small", news, 600, 40, True),
-        "articles": Workload("The same job, Wikipedia articles", "small", articles, 600, 0, True),
+        "short": Workload("The same pair model, short rows", "small", sentences, 640, 20),
+        "long": Workload("The same pair model, long rows", "small", paragraphs, 128, 10),
+        "news": Workload("The same job, news and web text", "small", news, 512, 20, True),
+        "articles": Workload("The same job, Wikipedia articles", "small", articles, 384, 0, True),
     },
     "cuda": {
         "large-short": Workload("BERT-large pair, short rows", "large", sentences, 60_000),

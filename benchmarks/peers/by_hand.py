@@ -22,6 +22,7 @@ class ByHand(Contestant):
 
     def __init__(self, setup: Setup, encoder: Callable[..., Any], dtype: torch.dtype) -> None:
         self.setup, self.encoder = setup, encoder
+        self.map: Callable[..., Any] = map
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(setup.checkpoint)
         head = load_file(setup.checkpoint / "head.safetensors")
         self.head = [head[part].to(setup.device, dtype) for part in ("weight", "bias")]
@@ -40,22 +41,23 @@ class ByHand(Contestant):
             batches.append((inputs, [(row, *p) for row, at in enumerate(own) for p in pools[at]]))
         return batches
 
-    @torch.inference_mode()
     def run(self, batches: Any) -> Top:
-        ids, values = [], []
-        for inputs, pools in batches:
-            tensors = torch.from_numpy(inputs).to(self.setup.device)
-            last = self.encoder(**dict(zip(_INPUTS, tensors, strict=True))).last_hidden_state
-            if self.setup.one_pass:
-                pooled = torch.stack([last[row, first:end].mean(0) for row, _, first, end in pools])
-            else:
-                pooled = last[:, 0]
-            logits = torch.nn.functional.linear(pooled.to(self.head[0].dtype), *self.head)
-            best = logits.topk(TOP_K)
-            ids.append(best.indices)
-            values.append(best.values.float().sigmoid())
+        found = self.map(self._run_batch, batches)
         order = np.argsort([pool[1] for _, pools in batches for pool in pools])
-        return torch.cat(ids).cpu().numpy()[order], torch.cat(values).cpu().numpy()[order]
+        ids, values = (torch.cat(parts).cpu().numpy()[order] for parts in zip(*found, strict=True))
+        return ids, values
+
+    @torch.inference_mode()
+    def _run_batch(self, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        inputs, pools = batch
+        tensors = torch.from_numpy(inputs).to(self.setup.device)
+        last = self.encoder(**dict(zip(_INPUTS, tensors, strict=True))).last_hidden_state
+        if self.setup.one_pass:
+            pooled = torch.stack([last[row, first:end].mean(0) for row, _, first, end in pools])
+        else:
+            pooled = last[:, 0]
+        best = torch.nn.functional.linear(pooled.to(self.head[0].dtype), *self.head).topk(TOP_K)
+        return best.indices, best.values.float().sigmoid()
 
     def _pairs(self, rows: Sequence[Row]) -> tuple[Any, Any, Any]:
         found = self.tokenizer(pairs_of(rows), truncation=True, return_attention_mask=False)

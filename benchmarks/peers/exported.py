@@ -1,7 +1,10 @@
 """Optimum's exports, as its documentation makes them. Each is made once, and kept."""
 
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -90,11 +93,25 @@ def optimum(setup: Setup, int8: bool = False) -> ByHand:
 
 
 def openvino(setup: Setup) -> ByHand:
-    from optimum.intel import OVModelForFeatureExtraction
+    """With a stream and a thread on each core, which is its fastest way through many batches."""
+    import openvino
 
-    folder = openvino_folder(setup, True)
-    encoder = OVModelForFeatureExtraction.from_pretrained(folder, **openvino_options(setup))
-    return _with_head(setup, encoder)
+    graph = openvino_folder(setup, True) / "openvino_model.xml"
+    settings = {"NUM_STREAMS": setup.threads, "INFERENCE_NUM_THREADS": setup.threads}
+    model, own = openvino.Core().compile_model(graph, "CPU", settings), threading.local()
+
+    def encoder(**inputs: torch.Tensor) -> SimpleNamespace:
+        if not hasattr(own, "request"):
+            own.request = model.create_infer_request()
+        own.request.start_async({name: x.numpy() for name, x in inputs.items()}, share_inputs=True)
+        own.request.wait()
+        last = own.request.get_tensor("last_hidden_state").data
+        return SimpleNamespace(last_hidden_state=torch.from_numpy(last))
+
+    contestant = _with_head(setup, encoder)
+    pool = ThreadPoolExecutor(setup.threads, initializer=torch.set_num_threads, initargs=(1,))
+    contestant.map = pool.map
+    return contestant
 
 
 def _with_head(setup: Setup, encoder: Any) -> ByHand:

@@ -11,6 +11,7 @@ from onnx import helper, parser
 from support import make_checkpoint
 
 from typevec import export_model
+from typevec.errors import DeviceError
 from typevec.export.cache import Graphs
 from typevec.model import Model
 from typevec.runtime import batches, devices, replay
@@ -171,3 +172,6 @@ def test_a_tensorrt_engine_is_cached_by_model_gpu_and_version(graphs, monkeypatc
         monkeypatch.setattr(devices, "tensorrt_version", lambda version=version: version)
         Session.with_tensorrt(graph, devices.Device("tensorrt", 0), policy)
     assert was_cached == [False, True, False, False, False]
+    monkeypatch.setattr(Session, "__init__", lambda *_, **__: None)
+    with pytest.raises(DeviceError, match="could not build"):
+        Session.with_tensorrt(other, devices.Device("tensorrt", 0), gpu_policy("tensorrt", 64))

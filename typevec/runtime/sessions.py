@@ -1,5 +1,6 @@
 """The one place that opens ONNX Runtime sessions, and runs them on bound arrays."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from typevec.errors import DeviceError, ModelError
 from typevec.runtime import batches
 from typevec.runtime.devices import PROVIDERS, Device
 from typevec.turns import GPU
+
+log = logging.getLogger(__name__)
 
 Arrays = list[np.ndarray]
 
@@ -75,9 +78,12 @@ class Session:
         }
         if folder.is_dir():
             return cls(graph, device, trt_engine_cache_path=str(folder), **options)
+        log.info("Building a TensorRT engine, which can take minutes; it is kept for later runs")
         with storage.cached(folder) as scratch:
             scratch.mkdir()
             session = cls(graph, device, trt_engine_cache_path=str(scratch), **options)
+            if not any(scratch.iterdir()):  # ONNX Runtime would run all of it on CUDA instead
+                raise DeviceError(f"TensorRT could not build {graph}; use cuda")
         return session
 
     def room_for(self, request: Request, vectors: int) -> Arrays:
