@@ -99,17 +99,18 @@ def plot(results: Json, path: Path) -> None:
     from matplotlib.figure import Figure
 
     workloads = list(results["workloads"].values())
+    relative = results["device"] == "cpu"
     lines = -(-len(workloads) // 2)
     figure = Figure(figsize=(13, 4.4 * lines), layout="constrained")
     for number, workload in enumerate(workloads, 1):
         rows, axes = figures(workload), figure.add_subplot(lines, 2, number)
-        unit = rows[0]["rate"] if results["device"] == "cpu" else 1
+        unit = rows[0]["rate"] if relative else 1
         colours = ["#1f6fb2" if own["name"].startswith("typevec") else "#a8adb3" for own in rows]
         bars = axes.barh([o["name"] for o in rows], [o["rate"] / unit for o in rows], color=colours)
         labels = [f"{_number(o['rate'] / unit)} (cosine {o['parity']['mean']:.3f})" for o in rows]
         axes.bar_label(bars, labels, padding=3, fontsize=8)
         axes.set(
-            title=workload["title"], xlabel="mentions a second" + ", over typevec's" * (unit != 1)
+            title=workload["title"], xlabel="mentions a second" + ", over typevec's" * relative
         )
         axes.invert_yaxis()
         axes.margins(x=0.4, y=0.02)
