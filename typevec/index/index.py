@@ -208,7 +208,8 @@ class Index:
         """`search`, in rows of the catalogue as it stood when the caller took it."""
         if k < 1:
             raise InputError(f"k is {k}; it must be at least 1")
-        gpu = None if device == "cpu" else int(device.partition(":")[2] or 0)
+        kind, _, number = device.partition(":")
+        gpu = int(number or 0) if kind in ("cuda", "tensorrt") else None
         if prefer is None:
             return catalogue.search(queries, k, exact, gpu)
         # The type is added to each query, heavily enough to bring up entities that have it.
