@@ -3,7 +3,6 @@
 import logging
 import multiprocessing
 import os
-import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,9 +13,9 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from typevec.errors import TypevecError
-from typevec.jobs import collect_seldom
 from typevec.jobs.shards import Plan, Shard, Shards, run_shard
 from typevec.jobs.task import Task, Worker
+from typevec.processes import become_worker
 from typevec.runtime.devices import choose_device, usable_cores
 
 OnRows = Callable[[int, int], None]  # a shard's number, and some more of its rows
@@ -135,8 +134,7 @@ _resident: Resident
 
 def _start(plan: Plan, places: Any) -> None:
     global _resident
-    collect_seldom()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C stops
+    become_worker()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     _resident = Resident(plan, places.get())
 

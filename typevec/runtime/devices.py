@@ -39,6 +39,11 @@ class Device:
         tensorrt = f", tensorrt {tensorrt_version()}" if self.kind == "tensorrt" else ""
         return f"{chip}, onnxruntime {ort.__version__}{tensorrt}"
 
+    @property
+    def memory(self) -> tuple[str, int]:
+        """ONNX Runtime's name and number for the memory that its arrays are in."""
+        return ("cpu", 0) if self.gpu is None else ("cuda", self.gpu)
+
     def __str__(self) -> str:
         return "cpu" if self.gpu is None else f"{self.kind}:{self.gpu}"
 

@@ -60,8 +60,7 @@ class Engine:
         self._process = os.getpid()
         self._pool = ThreadPoolExecutor(self.workers, "typevec")
         self._planner = ThreadPoolExecutor(1, "typevec-tokens")
-        on_gpu = self.device.gpu is not None
-        self._sequence = SharedSequencer(self.sequencer, self._cores - 1 if on_gpu else 0)
+        self._sequence = SharedSequencer(self.sequencer, self._cores - 1)
         self._replays = self._padded and Replays(self._padded, self.device, self.policy.max_length)
         self._sessions: dict[int, Session] = {}
         self._lock = threading.Lock()

@@ -107,7 +107,7 @@ class _Block:
     """Arrays end to end at one fixed address of a device, so that one copy moves them all."""
 
     def __init__(self, device: Device, like: Mapping[str, np.ndarray]) -> None:
-        self._place = ("cpu", 0) if device.gpu is None else ("cuda", device.gpu)
+        self._place = device.memory
         self._parts, size = {}, 0
         for name, array in like.items():
             self._parts[name] = array.shape, array.dtype, size

@@ -101,9 +101,8 @@ class Session:
 
     def run(self, feed: Mapping[str, np.ndarray], request: Request, outputs: Arrays) -> None:
         """Write the outputs straight into the caller's arrays."""
-        gpu = self.device.gpu
-        place = ("cpu", 0) if gpu is None else ("cuda", gpu)
-        with GPU.shared(gpu):
+        place = self.device.memory
+        with GPU.shared(self.device.gpu):
             binding = self.bind(request)
             inputs = {name: ort.OrtValue.ortvalue_from_numpy(feed[name], *place) for name in feed}
             for name, value in inputs.items():

@@ -1,8 +1,6 @@
 """Tokenising in several processes. One would leave a GPU waiting, however many threads it had."""
 
-import gc
 import multiprocessing
-import signal
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,6 +9,7 @@ from typing import Any
 
 from typevec.errors import TypevecError
 from typevec.model import Spec
+from typevec.processes import become_worker
 from typevec.records import Entity, Item, Mention
 from typevec.runtime.sequences import LONG_TEXT, Sequencer, Sequences
 from typevec.runtime.tokens import TextTokenizer
@@ -85,8 +84,7 @@ _sequencer: Sequencer
 
 def _start(spec: Spec, tokenizer: str) -> None:
     global _sequencer
-    gc.set_threshold(100_000)  # a part makes many small objects, and no cycles
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C stops
+    become_worker()
     _sequencer = Sequencer(spec, TextTokenizer(tokenizer))
 
 
