@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 import transformers
 from common import arguments, read_rows, record, seconds, typevec, write_rows
 
-from typevec import Encoder, Mention, storage
-from typevec.model import BUILT_IN
+from typevec import Encoder, Mention
+from typevec.model.folder import BUILT_IN
+from typevec.support import storage
 from typevec.training.network import Network
 
 MEDIUM = 24_000

@@ -13,8 +13,9 @@ from pathlib import Path
 import pyarrow as pa
 from common import Json, arguments, command, mentions_of, read_rows, record, typevec, write_rows
 
-from typevec import Encoder, Entity, Index, Linker, TypeVectors, timing
-from typevec.model import BUILT_IN
+from typevec import Encoder, Entity, Index, Linker, TypeVectors
+from typevec.benchmark import timing
+from typevec.model.folder import BUILT_IN
 
 SIZES = {"small": 8, "large": 2000}  # passages, or entities
 

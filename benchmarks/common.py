@@ -15,7 +15,8 @@ from typing import Any
 
 import orjson
 
-from typevec import Mention, timing  # importing typevec also turns the libraries' telemetry off
+from typevec import Mention
+from typevec.benchmark import timing  # importing typevec also turns the libraries' telemetry off
 
 Json = dict[str, Any]
 _NUMBERS = re.compile(r"\[\n[-+.e\d,\s]+]")  # a list of them, which goes on one line

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from peers.base import Contestant, Row, Setup
 
-from typevec import timing
+from typevec.benchmark import timing
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Typevec(Contestant):
         return vectors.type_ids, vectors.probabilities
 
     def tokenise(self, rows: Sequence[Row]) -> Any:
-        from typevec.benchmark import model_alone
+        from typevec.benchmark.measures import model_alone
 
         return model_alone(self.encoder, list(self.mentions(rows)))[0]
 

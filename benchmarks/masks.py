@@ -15,7 +15,7 @@ from common import arguments, is_development, linking_set, mentions_of, record, 
 from typevec import Encoder, Index, Linker, Mask, Rules
 from typevec.evaluation.linking import evaluate_linking
 from typevec.evaluation.reduction import reduce_for_linking
-from typevec.rules import Rule
+from typevec.model.rules import Rule
 
 SIZES, ROOT = (100, 300, 1000, 3000), Path(__file__).parents[1]
 

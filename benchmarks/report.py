@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from common import Json, arguments
 
-from typevec import storage, timing
+from typevec.benchmark import timing
+from typevec.support import storage
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

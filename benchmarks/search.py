@@ -31,7 +31,7 @@ from sparse_dot_topn import sp_matmul_topn
 from typevec import Encoder, Index, TypeVectors
 from typevec.files.writers import write_tables
 from typevec.index.embedded import Embedded
-from typevec.runtime.devices import usable_cores
+from typevec.support.processes import usable_cores
 
 COPIES, FLAT_ROWS = 10, 20_000
 QUERY = """

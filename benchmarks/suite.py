@@ -27,8 +27,10 @@ import workloads
 from common import Json, arguments, record, typevec
 from contestant import ENTRIES, REFERENCE
 
-from typevec import Encoder, Index, Mention, storage, timing
-from typevec.runtime.devices import usable_cores
+from typevec import Encoder, Index, Mention
+from typevec.benchmark import timing
+from typevec.support import storage
+from typevec.support.processes import usable_cores
 
 HERE = Path(__file__).resolve().parent
 ROUNDS = 5

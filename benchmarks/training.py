@@ -17,11 +17,12 @@ from common import (
     write_rows,
 )
 
-from typevec import Encoder, Linker, storage
+from typevec import Encoder, Linker
 from typevec.evaluation.linking import evaluate_linking
 from typevec.evaluation.typing import evaluate_typing
 from typevec.files.source import Source
-from typevec.runtime.devices import usable_cores
+from typevec.support import storage
+from typevec.support.processes import usable_cores
 from typevec.training.corpus import is_held_out
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -14,10 +14,11 @@ from common import Json, is_development, linking_set
 from peers.base import Row
 from safetensors.numpy import save_file
 
-from typevec import export_model, storage
+from typevec import export_model
 from typevec.export.sources import load_model
 from typevec.files.source import Source
-from typevec.model import BUILT_IN
+from typevec.model.folder import BUILT_IN
+from typevec.support import storage
 from typevec.training.network import from_typevec
 
 _CONTEXT_CHARACTERS = 150  # each side, for a pair model in a document

@@ -20,8 +20,8 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from typevec import Encoder, Entity, Mention
-from typevec.index.type_names import twin_key
-from typevec.training.categories import Usage
+from typevec.model.categories import Usage
+from typevec.model.type_names import twin_key
 
 # The least correlation of two types' probabilities for them to be one type.
 SAME_WORD = 0.25  # "city" and "cities", though not "queen" and "queens"

@@ -1,6 +1,6 @@
 """List the words that English mostly writes in lower case, commonest first.
 
-python recipes/common_words.py DATA/wikipedia/passages.jsonl.gz typevec/index/common_words.txt
+python recipes/common_words.py DATA/wikipedia/passages.jsonl.gz typevec/names/common_words.txt
 """
 
 import gzip
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import orjson
 
-from typevec.index.spelling import fold
+from typevec.names.spelling import fold
 
 LEAST_USES = 15
 LEAST_SHARE = 0.15  # of a word's uses inside a sentence

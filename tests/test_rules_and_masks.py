@@ -9,7 +9,7 @@ from support import cosines, dense, mention_rows
 
 from typevec import Entity, Linker, Mask, Mention, Rules
 from typevec.errors import InputError
-from typevec.rules import Rule
+from typevec.model.rules import Rule
 
 MENTIONS = [Mention(**row) for row in mention_rows(20)]
 FED_CUP = """

@@ -1,7 +1,7 @@
 import pytest
 
-from typevec import timing
-from typevec.benchmark import sample_items
+from typevec.benchmark import timing
+from typevec.benchmark.measures import sample_items
 
 
 @pytest.fixture

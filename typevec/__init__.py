@@ -9,15 +9,15 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from typevec.encoder import Encoder
+    from typevec.embedding.encoder import Encoder
     from typevec.errors import TypevecError
     from typevec.export.exporter import export_model
     from typevec.index.index import Index
     from typevec.linking.linker import Linker
     from typevec.linking.links import Link
-    from typevec.masks import Mask
+    from typevec.model.masks import Mask
+    from typevec.model.rules import Rules
     from typevec.records import Candidate, Entity, Mention
-    from typevec.rules import Rules
     from typevec.vectors import TypeVectors
 
 __version__ = "0.1.0"
@@ -39,14 +39,14 @@ __all__ = [
 # Loaded on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "Candidate": "records",
-    "Encoder": "encoder",
+    "Encoder": "embedding.encoder",
     "Entity": "records",
     "Index": "index.index",
     "Link": "linking.links",
     "Linker": "linking.linker",
-    "Mask": "masks",
+    "Mask": "model.masks",
     "Mention": "records",
-    "Rules": "rules",
+    "Rules": "model.rules",
     "TypeVectors": "vectors",
     "TypevecError": "errors",
     "export_model": "export.exporter",

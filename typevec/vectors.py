@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from typevec import storage
 from typevec.errors import FormatError, InputError
+from typevec.support import storage
 
 if TYPE_CHECKING:
     import pyarrow as pa

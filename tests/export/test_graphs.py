@@ -12,7 +12,7 @@ from typevec import Encoder, Entity, Mention, export_model
 from typevec.errors import FormatError, InputError, ModelError
 from typevec.export import parity
 from typevec.export.cache import Graphs
-from typevec.model import Model
+from typevec.model.folder import Model
 from typevec.runtime.devices import CPU
 from typevec.runtime.engine import Engine
 from typevec.runtime.sessions import LOGITS

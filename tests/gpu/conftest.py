@@ -6,7 +6,7 @@ from support import Reference, sentence
 
 from typevec import Mention
 from typevec.export.cache import Graphs
-from typevec.model import Model
+from typevec.model.folder import Model
 
 
 @pytest.fixture(scope="session")

@@ -13,12 +13,13 @@ from support import make_checkpoint
 from typevec import export_model
 from typevec.errors import DeviceError
 from typevec.export.cache import Graphs
-from typevec.model import Model
-from typevec.runtime import batches, devices, replay
+from typevec.model.folder import Model
+from typevec.runtime import batches, devices
 from typevec.runtime.devices import CPU
 from typevec.runtime.engine import Engine, gpu_policy
+from typevec.runtime.gpu import replay
 from typevec.runtime.sessions import LOGITS, NOT_FOR_TENSORRT, Session, top_types
-from typevec.turns import Turns
+from typevec.support.turns import Turns
 from typevec.vectors import sigmoid
 
 # The packed operator as its specification defines it: a token attends to those within its bounds.

@@ -8,10 +8,10 @@ from support import EXAMPLES, cosines, read_jsonl
 
 from typevec import Candidate, Entity, Index, Linker, Mention
 from typevec.errors import InputError
-from typevec.index.spelling import fold, trigrams
 from typevec.linking import context, scoring
 from typevec.linking.calibration import calibrate
 from typevec.linking.pairs import COLUMN, SIGNALS, Pairs
+from typevec.names.spelling import fold, trigrams
 
 GAME = "Washington beat Dallas 31-20 in the final game of the NFL season."
 DISEASES = [

@@ -11,10 +11,11 @@ from tokenizers import normalizers
 
 from typevec import Entity, Mention
 from typevec.errors import InputError
-from typevec.model import Spec
-from typevec.runtime import batches, tokenising
+from typevec.model.folder import Spec
+from typevec.runtime import batches
+from typevec.runtime.gpu import tokenising
+from typevec.runtime.gpu.tokenising import SharedSequencer
 from typevec.runtime.sequences import Sequencer
-from typevec.runtime.tokenising import SharedSequencer
 from typevec.runtime.tokens import TextTokenizer
 
 BERT = make_tokenizer("bert")
@@ -199,7 +200,7 @@ def test_the_processes_do_not_run_the_users_script_again(tmp_path):
 from typevec import Entity
 from typevec.export.cache import Graphs
 from typevec.export.sources import load_model
-from typevec.runtime.tokenising import SharedSequencer
+from typevec.runtime.gpu.tokenising import SharedSequencer
 print("started", flush=True)
 shared = SharedSequencer(Graphs(load_model(None)).sequencer, 2)
 print(len(shared([Entity(str(n)) for n in range(9000)]).pools), "_pool" in vars(shared))

@@ -6,8 +6,8 @@ from xml.sax.saxutils import escape
 import pytest
 from support import read_jsonl
 
-from typevec.index.type_names import twin_key
-from typevec.training.categories import Usage, split_category
+from typevec.model.categories import Usage, split_category
+from typevec.model.type_names import twin_key
 
 PAGES = {
     "Oslo": """{{Infobox city|country=[[Norway]]}}

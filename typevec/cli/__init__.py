@@ -11,7 +11,7 @@ from typevec import __version__
 from typevec.cli import benchmarking, evaluating, indexes, models, runs, serving, training
 from typevec.cli.display import printable
 from typevec.errors import TypevecError
-from typevec.processes import collect_seldom
+from typevec.support.processes import collect_seldom
 
 
 class _Commands(click.Group):

@@ -9,7 +9,7 @@ import click
 from typevec.cli import display, options
 
 if TYPE_CHECKING:
-    from typevec.encoder import ModelOptions
+    from typevec.embedding.encoder import ModelOptions
     from typevec.files.source import ReadOptions
     from typevec.jobs.bulk import JobOptions
 
@@ -38,7 +38,7 @@ def benchmark(
     job: "JobOptions",
 ) -> None:
     """Time a model on this machine, with your rows or with short sentences."""
-    from typevec import benchmark as timed
+    from typevec.benchmark import measures as timed
     from typevec.files.source import Source
     from typevec.jobs.building import as_index
     from typevec.jobs.streaming import checked_rows

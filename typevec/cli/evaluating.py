@@ -9,7 +9,7 @@ import click
 from typevec.cli import display, options
 
 if TYPE_CHECKING:
-    from typevec.encoder import ModelOptions
+    from typevec.embedding.encoder import ModelOptions
     from typevec.evaluation.figures import Report
     from typevec.files.source import ReadOptions
     from typevec.jobs.bulk import JobOptions
@@ -58,7 +58,6 @@ def linking(
     job: "JobOptions",
 ) -> None:
     """Accuracy, candidate recall and NIL on mentions with a `gold` entity."""
-    from typevec import storage
     from typevec.evaluation.linking import evaluate_linking
     from typevec.files.results import to_json
     from typevec.files.source import Source
@@ -66,6 +65,7 @@ def linking(
     from typevec.jobs.bulk import refuse_overwriting
     from typevec.jobs.streaming import checked_rows
     from typevec.linking.calibration import checker
+    from typevec.support import storage
 
     source = Source(data, "link", reading)
     refuse_overwriting([errors], [*source.files, *job.protected])

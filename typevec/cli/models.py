@@ -8,7 +8,7 @@ import click
 from typevec.cli import display, options
 
 if TYPE_CHECKING:
-    from typevec.encoder import ModelOptions
+    from typevec.embedding.encoder import ModelOptions
 
 
 @click.command()
@@ -88,9 +88,11 @@ def info() -> None:
     import onnxruntime
     import tokenizers
 
-    from typevec import __version__, storage
+    from typevec import __version__
     from typevec.export.sources import load_model
     from typevec.runtime import devices
+    from typevec.support import storage
+    from typevec.support.processes import usable_cores
 
     model, reason = load_model(None), devices.why_no_cuda()
     lacking = devices.why_no_tensorrt()
@@ -102,7 +104,7 @@ def info() -> None:
             "onnxruntime": onnxruntime.__version__,
             "faiss": faiss.__version__,
             "tokenizers": tokenizers.__version__,
-            "cpu": f"usable: {devices.usable_cores()} cores, {platform.machine()}",
+            "cpu": f"usable: {usable_cores()} cores, {platform.machine()}",
             "cuda": f"not usable: {reason}" if reason else f"usable: {', '.join(gpus)}",
             "tensorrt": f"not usable: {lacking}" if lacking else "usable",
             "faiss_gpus": faiss.get_num_gpus(),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from typevec.encoder import ModelOptions
+    from typevec.embedding.encoder import ModelOptions
     from typevec.files.source import ReadOptions
     from typevec.jobs.bulk import JobOptions
 
@@ -39,9 +39,9 @@ def bundle(name: str, build: Callable[..., Any], **options: Decorator) -> Decora
 
 
 def _models(mask: Path | None = None, rules: Path | None = None, **rest: Any) -> "ModelOptions":
-    from typevec.encoder import ModelOptions
-    from typevec.masks import Mask
-    from typevec.rules import Rules
+    from typevec.embedding.encoder import ModelOptions
+    from typevec.model.masks import Mask
+    from typevec.model.rules import Rules
 
     for name in ("model", "entity_model"):  # workers may start in another folder
         if rest[name] and Path(rest[name]).exists():

@@ -9,7 +9,7 @@ import click
 from typevec.cli import display, options
 
 if TYPE_CHECKING:
-    from typevec.encoder import ModelOptions
+    from typevec.embedding.encoder import ModelOptions
     from typevec.files.source import ReadOptions, Source
     from typevec.jobs.bulk import JobOptions
     from typevec.jobs.task import Task

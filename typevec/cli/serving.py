@@ -8,7 +8,7 @@ import click
 from typevec.cli import options
 
 if TYPE_CHECKING:
-    from typevec.encoder import ModelOptions
+    from typevec.embedding.encoder import ModelOptions
 
 
 @click.command(context_settings={"show_default": True})
@@ -37,8 +37,8 @@ def serve(
     """Serve /embed, /search, /link, /reconcile, and an explorer page."""
     import socket
 
-    from typevec.extras import need
     from typevec.jobs.building import open_linker
+    from typevec.support.extras import need
 
     uvicorn, *_ = (
         need(name, "serve", "`serve`") for name in ("uvicorn", "fastapi", "prometheus_client")

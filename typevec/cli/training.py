@@ -75,9 +75,9 @@ def prepare(dump: Path, output: Path, workers: int | None) -> None:
 @options.job_options(bulk=False)
 def train(output: Path, reading: "ReadOptions", job: "JobOptions", **values: Any) -> None:
     """Train a typing model. If it is cut short, the same command resumes it."""
-    from typevec.extras import need
     from typevec.jobs.bulk import Status, refuse_overwriting
     from typevec.jobs.streaming import counting, rejecting
+    from typevec.support.extras import need
 
     if (values["rival_weight"] or values["hyperlink_loss"]) and not values["entities"]:
         raise click.UsageError("--rival-weight and --hyperlink-loss need --entities")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from typevec.encoder import Encoder
+from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.evaluation import enteval_files
 from typevec.evaluation.enteval_files import Example, as_truth

@@ -11,11 +11,11 @@ from typevec.evaluation.figures import Report, bootstrap, mean
 from typevec.files.memory import as_rows
 from typevec.files.rows import Row
 from typevec.index.names import TITLE, spelling_hash
-from typevec.index.spelling import fold
 from typevec.linking.calibration import golds
 from typevec.linking.evidence import Evidence
 from typevec.linking.linker import Linker
 from typevec.linking.links import Link, to_links
+from typevec.names.spelling import fold
 from typevec.records import MAX_CANDIDATES, Mention, as_candidates
 
 _BINS = 10

@@ -9,8 +9,8 @@ from scipy import sparse, stats
 
 from typevec.evaluation.enteval_files import Example
 from typevec.evaluation.figures import Figure, accuracy, bootstrap, macro_scores, predict_types
-from typevec.extras import need
 from typevec.records import Item
+from typevec.support.extras import need
 
 Embed = Callable[[Sequence[Item]], Any]  # rows -> a NumPy array or a SciPy matrix, a vector a row
 Splits = Sequence[Sequence[Example]]  # training, development, test

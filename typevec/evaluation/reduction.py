@@ -10,13 +10,13 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from typevec.encoder import Encoder
+from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.evaluation.enteval_files import Example
 from typevec.files.memory import as_rows
 from typevec.linking.calibration import golds
 from typevec.linking.linker import Linker
-from typevec.masks import Mask
+from typevec.model.masks import Mask
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from typevec.encoder import Encoder
+from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.evaluation.figures import Report, bootstrap, macro_scores, predict_types
 from typevec.files.memory import as_rows
 from typevec.files.rows import Row
-from typevec.index.type_names import TypeIds
+from typevec.model import labels
+from typevec.model.type_names import TypeIds
 from typevec.records import Item
-from typevec.training import labels
 
 
 def check(row: Row) -> None:

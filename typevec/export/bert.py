@@ -7,7 +7,7 @@ import numpy as np
 
 from typevec.export.builder import MICROSOFT, Builder, ints
 from typevec.export.rounding import AFTER_ATTENTION, AFTER_GELU, AFTER_NORM, Rounding
-from typevec.model import BertShape, Model
+from typevec.model.folder import BertShape, Model
 
 
 @dataclass(frozen=True)

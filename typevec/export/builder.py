@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from typevec.export.rounding import BY_ROW, Rounding
-from typevec.model import quantise
+from typevec.model.folder import quantise
 
 OPSET = 24  # the first whose Attention takes each row's length
 MICROSOFT = "com.microsoft"

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from typevec import storage
 from typevec.errors import ModelError, TypevecError
 from typevec.export.parity import Parity, measure
-from typevec.masks import Mask
-from typevec.model import Model
+from typevec.model.folder import Model
+from typevec.model.masks import Mask
 from typevec.runtime.devices import CPU, Device
 from typevec.runtime.engine import Engine
 from typevec.runtime.sequences import Sequencer
 from typevec.runtime.tokens import TextTokenizer
+from typevec.support import storage
 
 log = logging.getLogger(__name__)
 

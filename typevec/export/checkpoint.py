@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from typevec.errors import InputError, ModelError
-from typevec.model import Architecture, BertShape, Model, Pooling, Spec, write_model
+from typevec.model.folder import Architecture, BertShape, Model, Pooling, Spec, write_model
 
 _FEWEST_TOKENS = 16
 _ACTIVATIONS: dict[str, Any] = {

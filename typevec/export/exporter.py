@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from typevec import storage
 from typevec.errors import DeviceError, InputError, ModelError
 from typevec.export.cache import FAST_PRECISION, Graphs
 from typevec.export.checkpoint import Checkpoint, choose_layout
@@ -15,8 +14,9 @@ from typevec.export.huggingface import read_huggingface
 from typevec.export.paper import read_paper
 from typevec.export.parity import Parity
 from typevec.export.sources import locate
-from typevec.model import Architecture, Model, Pooling, quantise, write_model
+from typevec.model.folder import Architecture, Model, Pooling, quantise, write_model
 from typevec.runtime.devices import CPU, choose_device
+from typevec.support import storage
 
 
 @dataclass(frozen=True)

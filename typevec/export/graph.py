@@ -11,12 +11,13 @@ from typevec.export.builder import Builder, ints
 from typevec.export.parity import read_items
 from typevec.export.rounding import AFTER_POOLING
 from typevec.export.traced import splice_encoder
-from typevec.model import Model
+from typevec.model.folder import Model
 from typevec.records import Mention
 from typevec.runtime.batches import BatchPolicy, feed
-from typevec.runtime.devices import CPU, usable_cores
+from typevec.runtime.devices import CPU
 from typevec.runtime.sequences import Sequencer, Sequences
 from typevec.runtime.sessions import open_session
+from typevec.support.processes import usable_cores
 
 
 def write_graph(

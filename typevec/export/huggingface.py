@@ -7,11 +7,11 @@ from typing import Any
 import ml_dtypes  # noqa: F401 (gives NumPy bfloat16)
 from safetensors.numpy import load_file
 
-from typevec import storage
 from typevec.errors import ModelError
 from typevec.export.checkpoint import Checkpoint
-from typevec.extras import need
-from typevec.model import read_types
+from typevec.model.folder import read_types
+from typevec.support import storage
+from typevec.support.extras import need
 
 
 def read_huggingface(folder: Path, types: Path | None = None) -> Checkpoint:

@@ -5,11 +5,11 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from typevec import storage
 from typevec.errors import ModelError
 from typevec.export.checkpoint import Checkpoint
-from typevec.extras import need
-from typevec.model import read_types
+from typevec.model.folder import read_types
+from typevec.support import storage
+from typevec.support.extras import need
 
 
 def read_paper(path: Path, types: Path | None, encoder: str | None = None) -> Checkpoint:

@@ -4,9 +4,9 @@ import hashlib
 import re
 from pathlib import Path
 
-from typevec import storage
 from typevec.errors import ModelError
-from typevec.model import BUILT_IN, Model, digest
+from typevec.model.folder import BUILT_IN, Model, digest
+from typevec.support import storage
 
 
 def locate(source: storage.StrPath | None) -> Path:

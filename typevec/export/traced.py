@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from typevec.errors import ModelError
 from typevec.export.builder import OPSET, Builder, ints
-from typevec.model import TRACED_ENCODER, Model
+from typevec.model.folder import TRACED_ENCODER, Model
 from typevec.runtime.devices import CPU
 from typevec.runtime.sessions import open_session
 

@@ -13,7 +13,6 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from typevec import storage
 from typevec.errors import InputError, TypevecError
 from typevec.files import formats
 from typevec.files.fields import (
@@ -26,7 +25,8 @@ from typevec.files.fields import (
 )
 from typevec.files.rows import Purpose, Row, RowParser
 from typevec.records import Entity, UniqueIds
-from typevec.storage import StrPath
+from typevec.support import storage
+from typevec.support.storage import StrPath
 
 STDIN = Path("-")
 _SAMPLE_ROWS = 1000

@@ -12,10 +12,10 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from typevec import storage
 from typevec.errors import InputError
 from typevec.files.formats import COMPRESSIONS, split_extension
 from typevec.files.results import flat_columns, flat_rows, nested_rows, to_json
+from typevec.support import storage
 
 _NUMBER = re.compile(r"[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?%?")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767

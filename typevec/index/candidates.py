@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
-from typevec.turns import GPU
+from typevec.support.turns import GPU
 
 # The first dimensions are principal components. The rest are a random projection of what those
 # miss, which is the rare types that tell near neighbours apart.

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from typevec.index.keywords import KEYWORDS
 from typevec.index.names import POSTING, inverse_frequency, weigh
 from typevec.index.segment import Segment
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
-from typevec.index.spelling import TRIGRAM_BUCKETS, trigrams
 from typevec.index.store import Part
+from typevec.names.keywords import KEYWORDS
+from typevec.names.spelling import TRIGRAM_BUCKETS, trigrams
 from typevec.records import Entity
-from typevec.runtime.devices import usable_cores
+from typevec.support.processes import usable_cores
 
 _QUERIES_A_TASK = 128
 _QUERIES_A_GPU_TASK = 4096

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from typevec import storage
 from typevec.errors import InputError
+from typevec.support import storage
 from typevec.vectors import TypeVectors, shard_files
 
 

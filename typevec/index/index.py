@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from typevec import storage
 from typevec.errors import InputError, ModelError, TypevecError
 from typevec.files.frames import FrameSource
 from typevec.files.memory import is_frame
@@ -22,13 +21,15 @@ from typevec.index.embedded import Embedded
 from typevec.index.segment import TEXT_ROWS, Block, from_text, to_text, write_segment
 from typevec.index.sparse import UnitVectors, normalise
 from typevec.index.store import Header, Part
-from typevec.index.type_names import TypeIds
-from typevec.masks import key_of, unknown_type
+from typevec.model.folder import BUILT_IN
+from typevec.model.masks import key_of, unknown_type
+from typevec.model.type_names import TypeIds
 from typevec.records import Entity, UniqueIds
+from typevec.support import storage
 from typevec.vectors import Origin, TypeVectors
 
 if TYPE_CHECKING:
-    from typevec.encoder import Encoder
+    from typevec.embedding.encoder import Encoder
 
 SEGMENT_ROWS = 4096 * TEXT_ROWS  # bounds the memory of a build, however many entities it has
 _MOST_DEAD = 0.1  # of a segment, before it is written again without them
@@ -137,6 +138,13 @@ class Index:
         """Changes whenever the content does."""
         parts = [(part.segment.about.name, part.dead.tolist()) for part in self.catalogue.parts]
         return storage.checksum_of(repr((parts, self.header.scoring)).encode())
+
+    @property
+    def models(self) -> tuple[storage.StrPath | None, storage.StrPath | None]:
+        """Where its model was, and its entity model if that is another. None is the default."""
+        header = self.header
+        has_two = header.origin.entity_model != header.origin.model
+        return header.model, (header.entity_model or BUILT_IN) if has_two else None
 
     def __len__(self) -> int:
         return len(self.catalogue)

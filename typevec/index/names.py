@@ -9,8 +9,8 @@ import numpy as np
 import xxhash
 from scipy import sparse
 
-from typevec.index.arrays import mapped, ranges
-from typevec.index.spelling import TRIGRAM_BUCKETS, before_comma, fold, stems, trigrams, unqualified
+from typevec.names.spelling import TRIGRAM_BUCKETS, before_comma, fold, stems, trigrams, unqualified
+from typevec.support.arrays import mapped, ranges
 
 # One spelling of one entity's name. `spelling` is a hash of it as written.
 POSTING = np.dtype([("row", "<u4"), ("count", "<f4"), ("spelling", "<u4"), ("flags", "u1")])

@@ -16,14 +16,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from typevec import storage
 from typevec.errors import FormatError, InputError
-from typevec.index.arrays import mapped
 from typevec.index.candidates import Candidates, Settings
-from typevec.index.keywords import description_keywords
 from typevec.index.names import Names, spelling_hash, write_names
 from typevec.index.sparse import UnitVectors
+from typevec.names.keywords import description_keywords
 from typevec.records import Entity
+from typevec.support import storage
+from typevec.support.arrays import mapped
 from typevec.vectors import widen
 
 log = logging.getLogger(__name__)

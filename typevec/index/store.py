@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from typevec import storage
 from typevec.errors import FormatError, InputError
 from typevec.index.segment import About, Segment, verify
-from typevec.masks import Mask
+from typevec.model.masks import Mask
+from typevec.support import storage
 from typevec.vectors import Origin
 
 FORMAT_VERSION = 1

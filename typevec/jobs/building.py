@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from typevec import storage
-from typevec.encoder import ModelOptions
+from typevec.embedding.encoder import ModelOptions
 from typevec.errors import FormatError, InputError
 from typevec.files.source import Source
 from typevec.index import store
@@ -20,6 +19,7 @@ from typevec.jobs.bulk import JobOptions, Report, Status, refuse_overwriting, ru
 from typevec.jobs.streaming import counting, rejecting
 from typevec.jobs.task import Task
 from typevec.linking.linker import Linker
+from typevec.support import storage
 
 log = logging.getLogger(__name__)
 

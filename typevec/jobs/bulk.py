@@ -13,13 +13,13 @@ from typing import Any
 import orjson
 import pyarrow.parquet as pq
 
-from typevec import storage
 from typevec.errors import InputError, TypevecError
 from typevec.files.source import Source
 from typevec.files.writers import output_format, write_tables
 from typevec.jobs.executors import JobRunner, LocalRunner
 from typevec.jobs.shards import FORMAT_VERSION, Plan, Shard, ShardFolder, Shards, differences
 from typevec.jobs.task import Task, as_flags
+from typevec.support import storage
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from typing import Any, Protocol
 from typevec.errors import TypevecError
 from typevec.jobs.shards import Plan, Shard, Shards, run_shard
 from typevec.jobs.task import Task, Worker
-from typevec.processes import become_worker
-from typevec.runtime.devices import choose_device, usable_cores
+from typevec.runtime.devices import choose_device
+from typevec.support.processes import become_worker, usable_cores
 
 OnRows = Callable[[int, int], None]  # a shard's number, and some more of its rows
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from typevec.errors import TypevecError
-from typevec.extras import need
 from typevec.jobs.executors import OnRows, Resident
 from typevec.jobs.shards import Plan, Shard, Shards
 from typevec.jobs.task import Task
+from typevec.support.extras import need
 
 _CPU_THREADS = 4  # of each actor; past that, more processes do better
 

@@ -14,13 +14,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from typevec import storage
 from typevec.errors import FormatError, InputError, ModelError
 from typevec.files.results import to_json
 from typevec.files.rows import RowParser
 from typevec.files.source import Record, Source, valid_rows
 from typevec.files.writers import write_tables
 from typevec.jobs.task import Task, Worker
+from typevec.support import storage
 from typevec.vectors import UNFINISHED
 
 FORMAT_VERSION = 1  # it covers where `Shards` cuts

@@ -9,13 +9,13 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from typevec import storage
 from typevec.files.results import to_json
 from typevec.files.rows import Row
 from typevec.files.source import Reject, Source
 from typevec.files.writers import write_dense
 from typevec.jobs.bulk import Report, Status, refuse_overwriting
 from typevec.jobs.task import Worker
+from typevec.support import storage
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from typevec import storage
-from typevec.encoder import Encoder, ModelOptions
+from typevec.embedding.encoder import Encoder, ModelOptions
 from typevec.files.results import ranked_lists, rounded, with_keys, with_ranks
 from typevec.files.rows import Row
+from typevec.support import storage
 
 if TYPE_CHECKING:
     from typevec.index.index import Index

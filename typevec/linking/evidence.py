@@ -8,13 +8,13 @@ import numpy as np
 
 from typevec.errors import InputError
 from typevec.index.catalogue import Catalogue
-from typevec.index.keywords import description_keywords, keywords
 from typevec.index.sparse import UnitVectors, pair_cosines
-from typevec.index.spelling import fold, singular, stems, unqualified
 from typevec.linking import context
 from typevec.linking.matching import LIKENESS_COLUMNS, exact_pairs, likeness, near_pairs, words_of
 from typevec.linking.pairs import Pairs, union
 from typevec.linking.scoring import derive_cosine_signals, probabilities
+from typevec.names.keywords import description_keywords, keywords
+from typevec.names.spelling import fold, singular, stems, unqualified
 from typevec.records import Entity, Mention, as_candidates
 from typevec.vectors import TypeVectors
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from typevec.encoder import Encoder
+from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.frames import through_frame
 from typevec.files.memory import as_rows, is_frame, row_chunks
@@ -22,8 +22,8 @@ from typevec.linking.links import Link
 from typevec.linking.pairs import Pairs
 from typevec.linking.ranking import Ranking
 from typevec.linking.spotting import find_names
+from typevec.model.rules import Rules
 from typevec.records import Entity, Item, Mention, as_candidates
-from typevec.rules import Rules
 from typevec.vectors import TypeVectors
 
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has

@@ -7,11 +7,11 @@ from functools import lru_cache
 import numpy as np
 from rapidfuzz.distance import OSA
 
-from typevec.index.arrays import ranges
 from typevec.index.catalogue import Catalogue
 from typevec.index.names import BEFORE_COMMA, LISTED, TITLE, UNQUALIFIED, UPPER_CASE, spelling_hash
-from typevec.index.spelling import fold, stems
 from typevec.linking.pairs import COLUMN, Pairs, union
+from typevec.names.spelling import fold, stems
+from typevec.support.arrays import ranges
 
 MAX_NAMESAKES = 1000
 _NAMES_FETCHED, _NAMES_KEPT, _ENTITIES_A_LOOSE_NAME = 30, 12, 3

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from typevec import storage
 from typevec.linking.pairs import COLUMN, SIGNALS, Pairs
-from typevec.model import BUILT_IN
+from typevec.model.folder import BUILT_IN
+from typevec.support import storage
 
 FORMAT_VERSION = 1
 # A situation is what is known of the candidates: "counted", "described" or "names"; or "given".

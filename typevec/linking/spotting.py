@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from typevec.index.catalogue import Catalogue
-from typevec.index.keywords import FUNCTION_WORDS, common_words
 from typevec.index.names import LOWER_CASE, UPPER_CASE, spelling_hash
-from typevec.index.spelling import fold
+from typevec.names.keywords import FUNCTION_WORDS, common_words
+from typevec.names.spelling import fold
 
 # A possessive's ending is a word of its own, so that a name can stop before it.
 _WORD = re.compile(r"[^\W_][\w\u0300-\u036f\u0900-\u0dff]*(?:['’](?!s\b)\w+)*(?:[+#]+(?!\w))?")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from typevec.index.catalogue import Catalogue
-from typevec.index.spelling import fold
 from typevec.linking.evidence import Evidence
 from typevec.linking.matching import exact_pairs, near_pairs
 from typevec.linking.pairs import COLUMN, Pairs, union
 from typevec.linking.scoring import Table, blend, derive_cosine_signals, probabilities
+from typevec.names.spelling import fold
 from typevec.records import Mention
 
 _RUNS, _RUN_ROWS, _QUERIES = 8, 256, 400

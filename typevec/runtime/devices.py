@@ -9,7 +9,6 @@ import platform
 import re
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Literal, cast
 
 import onnxruntime as ort
@@ -66,14 +65,6 @@ def choose_device(name: str) -> Device:
     if number >= len(gpu_names()):
         raise DeviceError(f"{name} cannot be used: the last GPU is number {len(gpu_names()) - 1}")
     return Device(cast(Kind, match[1]), number)
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):  # a container's quota, where it has one
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores or 1, -(-int(quota) // int(period)))
-    return cores or 1
 
 
 def _library(posix: str, windows: str) -> ctypes.CDLL:

@@ -14,11 +14,12 @@ import numpy as np
 from typevec.errors import DeviceError, ModelError
 from typevec.records import Item, Mention
 from typevec.runtime import batches
-from typevec.runtime.devices import Device, usable_cores
-from typevec.runtime.replay import Replays
+from typevec.runtime.devices import Device
+from typevec.runtime.gpu.replay import Replays
+from typevec.runtime.gpu.tokenising import SharedSequencer
 from typevec.runtime.sequences import Sequencer, Sequences
 from typevec.runtime.sessions import Arrays, Request, Session, is_out_of_memory
-from typevec.runtime.tokenising import SharedSequencer
+from typevec.support.processes import usable_cores
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from typevec.model import Spec
+from typevec.model.folder import Spec
 from typevec.records import Entity, Item, Mention
 from typevec.runtime.tokens import TextTokenizer, Tokens
 

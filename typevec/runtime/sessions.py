@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from typevec import storage
 from typevec.errors import DeviceError, ModelError
 from typevec.runtime import batches
 from typevec.runtime.devices import PROVIDERS, Device
-from typevec.turns import GPU
+from typevec.support import storage
+from typevec.support.turns import GPU
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from typevec import __version__
 from typevec.errors import InputError, ModelError
 from typevec.linking.linker import Linker, LinkOptions
-from typevec.rules import Rules
+from typevec.model.rules import Rules
 from typevec.server import reconciliation, schemas
 from typevec.server.batcher import Overloaded, TooLarge
 from typevec.server.guard import Access, Guard, Limits, busy

@@ -11,7 +11,7 @@ from typevec.errors import InputError
 from typevec.files.rows import Row, RowParser
 from typevec.jobs.task import searched
 from typevec.linking.linker import Linker
-from typevec.rules import Rules
+from typevec.model.rules import Rules
 from typevec.server.batcher import Batcher, Json
 
 _BATCHES = {"cpu": 128, "cuda": 4096, "tensorrt": 4096}  # mentions

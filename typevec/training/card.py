@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from typevec import __version__
-from typevec.model import Spec
+from typevec.model.folder import Spec
 from typevec.training.settings import Settings
 from typevec.training.snapshots import Position
 

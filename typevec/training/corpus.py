@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from typevec import storage
 from typevec.errors import InputError
 from typevec.files.fields import as_text
 from typevec.files.rows import Fields, Row
 from typevec.files.source import Reject, Source, valid_rows
-from typevec.index.spelling import fold, unqualified
-from typevec.index.type_names import twin_key
+from typevec.model import labels
+from typevec.model.categories import Usage
+from typevec.model.type_names import twin_key
+from typevec.names.spelling import fold, unqualified
 from typevec.records import Entity, Item, Mention
-from typevec.training import labels
-from typevec.training.categories import Usage
+from typevec.support import storage
 from typevec.training.settings import Settings
 
 HELD_OUT = 20  # one page in so many

@@ -19,12 +19,12 @@ from xml.etree import ElementTree
 
 import orjson
 
-from typevec import storage
 from typevec.errors import InputError
-from typevec.extras import need
 from typevec.files.formats import COMPRESSIONS
 from typevec.records import is_blank
-from typevec.runtime.devices import usable_cores
+from typevec.support import storage
+from typevec.support.extras import need
+from typevec.support.processes import usable_cores
 
 _BATCH_CHARACTERS = 400_000
 _DESCRIPTION_WORDS = 200

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 import transformers
 
-from typevec import storage
 from typevec.errors import ModelError
 from typevec.export.checkpoint import Checkpoint, to_bert
 from typevec.export.sources import load_model
-from typevec.model import Model, Spec
+from typevec.model.folder import Model, Spec
 from typevec.records import Entity, Item
 from typevec.runtime import batches
 from typevec.runtime.sequences import Sequencer
 from typevec.runtime.tokens import TextTokenizer
+from typevec.support import storage
 
 _NAMES_AT_ONCE = 512
 _NAME_ROW_LENGTH = 1.5  # of a head row that starts as its type's name

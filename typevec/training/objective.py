@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from typevec.encoder import Encoder
-from typevec.index.type_names import TypeIds
+from typevec.embedding.encoder import Encoder
+from typevec.model.type_names import TypeIds
 from typevec.records import Entity, Mention
 from typevec.training.augment import roughen
 from typevec.training.corpus import Corpus, Example

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from typevec.files.source import ReadOptions
-from typevec.model import Architecture, Pooling
+from typevec.model.folder import Architecture, Pooling
 
 
 @dataclass(frozen=True)

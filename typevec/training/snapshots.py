@@ -8,9 +8,9 @@ from typing import Any
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from typevec import storage
 from typevec.errors import FormatError, InputError
 from typevec.jobs.shards import differences
+from typevec.support import storage
 
 FORMAT_VERSION = 1
 

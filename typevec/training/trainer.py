@@ -14,16 +14,16 @@ import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
-from typevec import storage
-from typevec.encoder import Encoder
+from typevec.embedding.encoder import Encoder
 from typevec.errors import DeviceError, InputError, ModelError
 from typevec.evaluation.figures import macro_scores, predict_types
 from typevec.export.checkpoint import choose_layout
 from typevec.export.sources import load_model
 from typevec.files.source import Reject
-from typevec.index.type_names import TypeIds
 from typevec.jobs.task import as_flags
-from typevec.model import read_types
+from typevec.model.folder import read_types
+from typevec.model.type_names import TypeIds
+from typevec.support import storage
 from typevec.training import snapshots
 from typevec.training.card import model_card
 from typevec.training.corpus import Corpus, Example

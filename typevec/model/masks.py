@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from typevec import storage
 from typevec.errors import InputError
 from typevec.files.fields import as_number
+from typevec.support import storage
 
 
 @dataclass(frozen=True)

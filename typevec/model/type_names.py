@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from typevec.index.spelling import singular
+from typevec.names.spelling import singular
 
 _SPELLINGS = [("isation", "ization"), ("centre", "center"), ("theatre", "theater"), ("bour", "bor")]
 _SPELLINGS += [("programme", "program"), ("colour", "color"), ("medallist", "medalist")]

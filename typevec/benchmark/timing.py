@@ -70,6 +70,7 @@ def versions() -> dict[str, str]:
 
 def machine() -> dict[str, Any]:
     from typevec.runtime import devices
+    from typevec.support.processes import usable_cores
 
     cpuinfo = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     names = re.findall(r"model name\s*: (.*)", cpuinfo)
@@ -78,7 +79,7 @@ def machine() -> dict[str, Any]:
         "cpu_features": sorted(
             {*re.findall(r"\b(avx2|avx\w*vnni|avx512_bf16|amx_int8)\b", cpuinfo)}
         ),
-        "cores": devices.usable_cores(),
+        "cores": usable_cores(),
         "gpus": list(devices.gpu_names()),
         "versions": versions(),
     }

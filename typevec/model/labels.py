@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from typevec.files.fields import as_list, as_text
-from typevec.training.categories import split_category
+from typevec.model.categories import split_category
 
 _LISTED = ("types", "y_category", "y_str")
 

@@ -8,11 +8,11 @@ from itertools import pairwise
 from typing import Any
 
 from typevec.errors import TypevecError
-from typevec.model import Spec
-from typevec.processes import become_worker
+from typevec.model.folder import Spec
 from typevec.records import Entity, Item, Mention
 from typevec.runtime.sequences import LONG_TEXT, Sequencer, Sequences
 from typevec.runtime.tokens import TextTokenizer
+from typevec.support.processes import become_worker
 
 _FEWEST_ITEMS = 8192  # below this, starting the processes takes longer than the work
 _MOST_PROCESSES = 16

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -15,22 +15,20 @@ from typevec.export.cache import Graphs
 from typevec.export.sources import load_model
 from typevec.files.memory import is_frame, item_chunks, row_chunks
 from typevec.files.rows import Row
-from typevec.masks import Mask, key_of
-from typevec.model import BUILT_IN, Model
+from typevec.model.folder import Model
+from typevec.model.masks import Mask, key_of
+from typevec.model.rules import Rules
 from typevec.records import Item
-from typevec.rules import Rules
 from typevec.runtime.devices import Device, choose_device
 from typevec.runtime.engine import Engine
 from typevec.runtime.overlap import overlap
 from typevec.runtime.sessions import HIDDEN, LOGITS, top_types
-from typevec.storage import StrPath
+from typevec.support.storage import StrPath
 from typevec.vectors import Origin, TypeVectors, sigmoid
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from scipy import sparse
-
-    from typevec.index.index import Index
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +36,15 @@ DEFAULT_TOP_K = 128
 _CHUNK_VALUES = 8_000_000
 
 T = TypeVar("T")
+
+
+class Indexed(Protocol):
+    """What an encoder needs of an `Index`."""
+
+    @property
+    def models(self) -> tuple[StrPath | None, StrPath | None]: ...
+
+    def fit_encoder(self, encoder: "Encoder") -> "Encoder": ...
 
 
 @dataclass(frozen=True)
@@ -120,17 +127,15 @@ class Encoder:
     @classmethod
     def for_index(
         cls,
-        index: "Index",
+        index: Indexed,
         model: StrPath | None = None,
         *,
         entity_model: StrPath | None = None,
         **options: Any,
     ) -> "Encoder":
         """Load an index's models and mask. Name a model only if it has moved since."""
-        own = index.header
-        if entity_model is None and own.origin.entity_model != own.origin.model:
-            entity_model = own.entity_model or BUILT_IN
-        encoder = cls.load(model or own.model, entity_model=entity_model, **options)
+        own, for_entities = index.models
+        encoder = cls.load(model or own, entity_model=entity_model or for_entities, **options)
         return index.fit_encoder(encoder)
 
     @property
@@ -329,7 +334,7 @@ class ModelOptions:
     rules: Rules | None = None
     top_k: int = DEFAULT_TOP_K
 
-    def load(self, index: "Index | None" = None, *, quiet: bool = False) -> Encoder:
+    def load(self, index: Indexed | None = None, *, quiet: bool = False) -> Encoder:
         """With an index, its models are the default."""
         options = vars(self)
         encoder = Encoder.load(**options) if index is None else Encoder.for_index(index, **options)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from typevec.errors import InputError
-from typevec.masks import unknown_type
+from typevec.model.masks import unknown_type
 from typevec.records import Item, Mention
-from typevec.storage import StrPath
+from typevec.support.storage import StrPath
 from typevec.vectors import TypeVectors, widen
 
 MAX_RULES = 100_000

@@ -11,11 +11,11 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from typevec import storage
 from typevec.errors import FormatError
+from typevec.support import storage
 
 FORMAT_VERSION = 1
-BUILT_IN = Path(__file__).parent / "builtin"
+BUILT_IN = Path(__file__).parents[1] / "builtin"
 WEIGHTS = "weights.safetensors"
 TRACED_ENCODER = "encoder.onnx"
 TRACED_WEIGHTS = "encoder.onnx.data"

@@ -13,7 +13,7 @@ from typevec.runtime import batches
 from typevec.runtime.devices import Device
 from typevec.runtime.sequences import Sequences
 from typevec.runtime.sessions import Arrays, Request, Session
-from typevec.turns import GPU
+from typevec.support.turns import GPU
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from spacy.language import Language
 from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 
-from typevec.encoder import ModelOptions
+from typevec.embedding.encoder import ModelOptions
 from typevec.files.rows import Row
 from typevec.jobs.building import open_linker
 from typevec.linking.links import to_links
+from typevec.model.rules import Rules
 from typevec.records import Mention, is_blank
-from typevec.rules import Rules
 
 _DEFAULTS = {"kb": None, "model": None, "device": "auto", "precision": "auto", "rules": None}
 _NUMERIC = ["CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from typevec.index.spelling import fold, singular
+from typevec.names.spelling import fold, singular
 
 KEYWORDS = 24  # kept of a description
 FUNCTION_WORDS = 120  # the commonest, which tell nothing

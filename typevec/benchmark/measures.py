@@ -9,8 +9,8 @@ from dataclasses import asdict
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-from typevec import timing
-from typevec.encoder import Encoder
+from typevec.benchmark import timing
+from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.export.parity import check_items
 from typevec.files.memory import item_chunks

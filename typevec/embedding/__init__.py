@@ -1,0 +1,1 @@
+"""The encoder, which joins a model's graphs to the runtime."""

@@ -1,0 +1,1 @@
+"""typevec inside other libraries."""
