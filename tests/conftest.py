@@ -54,6 +54,13 @@ def index(entities, encoder):
     return Index.build(entities, encoder)
 
 
+@pytest.fixture(scope="session")
+def kb(index, tmp_path_factory) -> Path:
+    """The examples' index, saved. Tests that change one take a copy."""
+    index.save(folder := tmp_path_factory.mktemp("kb"))
+    return folder
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     """Runs a command in an empty folder, and checks its exit status."""

@@ -1,5 +1,6 @@
 """Tiny random checkpoints, and references that share no code with the package."""
 
+import csv
 import json
 import random
 from pathlib import Path
@@ -20,6 +21,17 @@ TYPES = [f"type {number}" for number in range(200)]
 def read_jsonl(source):
     text = source if isinstance(source, str) else Path(source).read_text("utf-8")
     return [json.loads(line) for line in text.split("\n") if line]
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def zero_the_middle(path, size=64):
+    content = bytearray(Path(path).read_bytes())
+    content[len(content) // 2 : len(content) // 2 + size] = bytes(size)
+    Path(path).write_bytes(content)
 
 
 def write_jsonl(path, rows):

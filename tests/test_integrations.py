@@ -1,3 +1,9 @@
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import datasets
 import pandas as pd
 import polars as pl
@@ -72,3 +78,25 @@ def test_the_spacy_component(tmp_path):
     nlp.to_disk(tmp_path)
     assert spacy.load(tmp_path)(texts[2]).ents[0].kb_id_ == "jaguar-cars"
     assert pipeline()(texts[0]).ents[1]._.types["city"] > 0.5
+
+
+def test_a_pipeline_travels_to_another_process_and_another_folder(
+    tmp_path, monkeypatch, tiny_model
+):
+    monkeypatch.chdir(tmp_path)
+    Path("kb.csv").write_text("id,name\nlx,Lisbon\n")
+    Path("rules.toml").write_text('[[rule]]\nmention = "Lisbon"\nset = { "type 7" = 1 }')
+    shutil.copytree(tiny_model, "model")
+    nlp = pipeline(kb="kb.csv", model="model", rules="rules.toml", min_confidence=0.0)
+    nlp("Lisbon")
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer)('Lisbon').ents[0].kb_id_)"
+    other = subprocess.check_output(
+        [sys.executable, "-c", script], input=pickle.dumps(nlp), cwd="/"
+    )
+    assert other.strip() == b"lx"
+    Path("elsewhere").mkdir()
+    nlp.to_disk("elsewhere/saved")
+    shutil.rmtree("model")
+    monkeypatch.chdir("elsewhere")
+    (span,) = spacy.load(Path("saved").rename("moved"))("Lisbon").ents
+    assert span.kb_id_ == "lx" and span._.types["type 7"] == 1

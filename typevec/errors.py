@@ -9,6 +9,10 @@ class InputError(TypevecError, ValueError):
     """A row, a file or an argument breaks a rule."""
 
 
+class KnowledgeBaseError(InputError):
+    """The same, in a file of entities that was given as the knowledge base."""
+
+
 class FormatError(TypevecError, ValueError):
     """A stored model, index or job is damaged, foreign or from a newer release."""
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 
+import xxhash
+
 from typevec.errors import InputError
 
 MAX_TEXT_CHARACTERS = 20_000_000
@@ -74,6 +76,11 @@ class Entity:
         object.__setattr__(self, "description", description)
         object.__setattr__(self, "id", name if id is None else str(id))
         object.__setattr__(self, "aliases", counts)
+
+
+def text_checksum(name: str, description: str) -> int:
+    """Of all that a model reads of an entity."""
+    return xxhash.xxh32_intdigest(f"{name}\0{description}".encode(errors="replace"))
 
 
 @dataclass(frozen=True, slots=True)

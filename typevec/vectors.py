@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 FORMAT_VERSION = 1
+TEXT_CHECKSUM = "text_checksum"  # the column that tells which text an entity's vector is of
 UNFINISHED = "_UNFINISHED"  # marks a folder of shards that lacks some
 
 
@@ -116,15 +117,14 @@ class TypeVectors:
         import pyarrow.parquet as pq
 
         with storage.atomic(path) as scratch:
-            pq.write_table(self.to_arrow(), scratch)
+            pq.write_table(self.to_arrow(), scratch, write_page_checksum=True)
 
     @classmethod
     def load(cls, path: storage.StrPath) -> "TypeVectors":
         """Read the Parquet file, or the folder of shards, that `embed` wrote."""
-        import pyarrow.parquet as pq
-
         with storage.reading(Path(path), "file of vectors"):
-            return cls.concatenate([cls.from_arrow(pq.read_table(f)) for f in shard_files(path)])
+            tables = (storage.open_parquet(file).read() for file in shard_files(path))
+            return cls.concatenate([*map(cls.from_arrow, tables)])
 
     @classmethod
     def concatenate(cls, parts: Sequence["TypeVectors"]) -> "TypeVectors":

@@ -1,4 +1,3 @@
-import csv
 import gzip
 import json
 from pathlib import Path
@@ -7,7 +6,7 @@ import numpy as np
 import openpyxl
 import pyarrow.parquet as pq
 import pytest
-from support import EXAMPLES, dense, read_jsonl, write_jsonl
+from support import EXAMPLES, dense, read_csv, read_jsonl, write_jsonl
 
 from typevec import Mention, TypeVectors
 from typevec.cli import display
@@ -17,11 +16,6 @@ SPANS = [
     Mention(r["text"], m["start"], m["end"]) for r in read_jsonl(MENTIONS) for m in r["mentions"]
 ]
 GOLD = [m["gold"] for row in read_jsonl(MENTIONS) for m in row["mentions"]]
-
-
-def read_csv(path):
-    with open(path, newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_link_from_a_file_of_entities_or_from_an_index(cli):

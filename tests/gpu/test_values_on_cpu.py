@@ -172,7 +172,7 @@ def test_a_tensorrt_engine_is_cached_by_model_gpu_and_version(graphs, monkeypatc
         monkeypatch.setattr(devices, "gpu_names", lambda gpu=gpu: (gpu,))
         monkeypatch.setattr(devices, "tensorrt_version", lambda version=version: version)
         Session.with_tensorrt(graph, devices.Device("tensorrt", 0), policy)
-    assert was_cached == [False, True, False, False, False]
+    assert was_cached == [False, True, True, *[False, True] * 3]  # each is built, then opened
     monkeypatch.setattr(Session, "__init__", lambda *_, **__: None)
     with pytest.raises(DeviceError, match="could not build"):
         Session.with_tensorrt(other, devices.Device("tensorrt", 0), gpu_policy("tensorrt", 64))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import pandas as pd
@@ -17,8 +18,8 @@ import pytest
 from support import mention_rows, read_jsonl, write_jsonl
 
 from typevec import Index, TypeVectors
-from typevec.errors import InputError
-from typevec.jobs import shards
+from typevec.errors import InputError, TypevecError
+from typevec.jobs import on_ray, shards
 
 ROWS = 12_000
 
@@ -207,6 +208,31 @@ def test_ray_finishes_though_a_worker_is_killed(cli, job, cluster):
     assert finished("out") < finished("whole")
     closing = process.communicate(timeout=180)[1]
     assert process.returncode == 0 and "2 Ray actors" in closing, closing
+    assert "Deprecat" not in closing
     assert contents("out") == contents("whole")
     failing = start(*job[:-1], "-o", "bad/", "--ray", address, env=env)
     assert "end (999) is past" in failing.communicate(timeout=180)[1] and failing.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("nodes", "workers", "expected"),
+    [
+        ([{"GPU": 2, "CPU": 16}], 3, {"num_gpus": 0.5, "num_cpus": 4}),
+        ([{"GPU": 1, "CPU": 2}, {"CPU": 64}], 3, {"num_gpus": 0.3333, "num_cpus": 0.6666}),
+        ([{"GPU": 1, "CPU": 8}, {"GPU": 4, "CPU": 12}], 5, {"num_gpus": 1, "num_cpus": 3}),
+    ],
+)
+def test_every_ray_actor_finds_a_place(nodes, workers, expected):
+    assert on_ray.gpu_share(nodes, workers) == expected
+
+
+def test_a_shard_that_kills_ray_actors_is_given_up(tmp_path, monkeypatch):
+    folder = shards.ShardFolder(tmp_path)
+    folder.work.mkdir()
+    monkeypatch.setattr(on_ray._Actor, "run", lambda *_: sys.exit(1))
+    actor = on_ray._Actor(SimpleNamespace(folder=folder), {})
+    for _ in range(4):
+        with pytest.raises(SystemExit):
+            actor._run_counted(shards.Shard(7, 1, []))
+    with pytest.raises(TypevecError, match="4 workers died on shard 7"):
+        actor._run_counted(shards.Shard(7, 1, []))

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -122,6 +123,28 @@ def test_keys_limits_and_shutdown(serve, cli):
             process.send_signal(signal.SIGTERM)
             assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
             assert len(large.result().json()) == 3000
+
+
+def test_a_large_request_holds_up_no_other_and_is_dropped_when_its_client_leaves(serve):
+    text = " ".join(row["text"] + " Jaguar." for row in mention_rows(16_000))
+    body = json.dumps([{"text": text}]).encode()
+    head = b"POST /link HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with serve("--kb", EXAMPLES / "entities.jsonl") as (url, process):
+        address = "127.0.0.1", int(url.rpartition(":")[2])
+        with socket.create_connection(address) as cut_short:
+            cut_short.sendall(head + body[:99])
+        with socket.create_connection(address) as client:
+            client.sendall(head + body)
+            while not metric(url, "typevec_queued_mentions"):
+                time.sleep(0.002)
+            assert post(f"{url}/link", ROWS).json()[0]["entity"] == "commanders"
+            assert metric(url, "typevec_queued_mentions") > 5000
+        for _ in range(100):
+            if not metric(url, "typevec_queued_mentions"):
+                break
+        assert not metric(url, "typevec_queued_mentions")
+        process.terminate()
+        assert "Traceback" not in process.stderr.read()
 
 
 def test_a_reconciliation_client(url):

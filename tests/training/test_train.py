@@ -241,3 +241,15 @@ def test_two_processes_in_mixed_precision(cli, blank, monkeypatch):
 def test_data_without_labels_says_so(cli):
     data = write_jsonl("in.jsonl", [{"mention": "a"}])
     assert "nothing to train on" in cli("train", data, "-o", "m", status=1).stderr
+
+
+def test_a_model_is_not_trained_to_copy_itself_and_keeps_its_length(cli, tiny_checkpoint):
+    cli("export", tiny_checkpoint, "-o", "first", "--max-tokens", 256)
+    bare = [{key: value for key, value in row.items() if key != "types"} for row in task(40)]
+    entities = write_jsonl("e.jsonl", [{"name": n} for own in KINDS.values() for n in own])
+    command = ("-o", "m", "--model", "first", "--entities", entities, "--epochs", 1)
+    assert (
+        "only copy itself" in cli("train", write_jsonl("a.jsonl", bare), *command, status=1).stderr
+    )
+    cli("train", write_jsonl("b.jsonl", task(40)), *command)
+    assert Encoder.load("m").model.spec.max_tokens == 256

@@ -2,31 +2,62 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from typevec import __version__
-from typevec.cli import benchmarking, evaluating, indexes, models, runs, serving, training
+from typevec.cli import benchmarking, evaluating, indexes, models, options, runs, serving, training
 from typevec.cli.display import printable
-from typevec.errors import TypevecError
+from typevec.errors import KnowledgeBaseError, TypevecError
 from typevec.support.processes import collect_seldom
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _cleaning_up_on_signals():
+                return super().invoke(ctx)
         except BrokenPipeError:  # the reader, such as `head`, has all that it wants
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (TypevecError, OSError) as error:
-            raise click.ClickException(printable(str(error), keep="\n")) from error
+            message = str(error)
+            if isinstance(error, KnowledgeBaseError):
+                message = options.with_kb_flags(message)
+            raise click.ClickException(printable(message, keep="\n")) from error
+
+
+@contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """By default these end Python at once, which would leave temporary files behind."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    numbers *= threading.current_thread() is threading.main_thread()
+    for number in numbers:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 class _Messages(logging.Handler):
+    """Says each thing once, though an input is opened several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(printable(record.getMessage()), file=sys.stderr)  # a progress bar replaces stderr
+        if (message := record.getMessage()) not in self._said:
+            self._said.add(message)
+            print(printable(message), file=sys.stderr)  # a progress bar replaces stderr
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -48,4 +79,4 @@ for _command in (
     *training.COMMANDS,
     *serving.COMMANDS,
 ):
-    main.add_command(_command)
+    main.add_command(options.guarded(_command))

@@ -1,7 +1,6 @@
 """`benchmark`."""
 
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,11 +10,12 @@ from typevec.cli import display, options
 if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
     from typevec.files.source import ReadOptions
+    from typevec.jobs.building import KnowledgeBase
     from typevec.jobs.bulk import JobOptions
 
 
 @click.command()
-@click.argument("input", required=False)
+@click.argument("input", type=options.SOURCE, required=False)
 @options.kb_option
 @click.option(
     "--seconds",
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @options.job_options(bulk=False)
 def benchmark(
     input: str | None,
-    kb: Path | None,
+    kb: "KnowledgeBase | None",
     seconds: float,
     as_json: bool,
     models: "ModelOptions",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
     from typevec.evaluation.figures import Report
     from typevec.files.source import ReadOptions
+    from typevec.jobs.building import KnowledgeBase
     from typevec.jobs.bulk import JobOptions
 
 
@@ -21,7 +22,7 @@ def evaluate() -> None:
 
 
 @evaluate.command()
-@click.argument("data")
+@click.argument("data", type=options.SOURCE)
 @options.json_option
 @options.model_options("mask", "rules")
 @options.read_options()
@@ -39,9 +40,11 @@ def typing(
 
 
 @evaluate.command()
-@click.argument("data")
+@click.argument("data", type=options.SOURCE)
 @options.kb_option
-@click.option("--errors", type=options.PATH, help="Write each miss here, with the types behind it.")
+@click.option(
+    "--errors", type=options.WRITTEN, help="Write each miss here, with the types behind it."
+)
 @options.json_option
 @options.link_options
 @options.model_options("mask", "rules")
@@ -49,7 +52,7 @@ def typing(
 @options.job_options(bulk=False)
 def linking(
     data: str,
-    kb: Path | None,
+    kb: "KnowledgeBase | None",
     errors: Path | None,
     as_json: bool,
     linking: dict[str, Any],
@@ -62,13 +65,11 @@ def linking(
     from typevec.files.results import to_json
     from typevec.files.source import Source
     from typevec.jobs.building import open_linker
-    from typevec.jobs.bulk import refuse_overwriting
     from typevec.jobs.streaming import checked_rows
     from typevec.linking.calibration import checker
     from typevec.support import storage
 
     source = Source(data, "link", reading)
-    refuse_overwriting([errors], [*source.files, *job.protected])
     with ExitStack() as stack:
         linker = stack.enter_context(open_linker(kb, models, **linking))
         rows = stack.enter_context(checked_rows(source, job.rejects, checker(linker)))
@@ -129,16 +130,16 @@ def enteval(data: Path, task: tuple[str, ...], as_json: bool, models: "ModelOpti
 
 
 @click.command()
-@click.argument("labelled")
+@click.argument("labelled", type=options.SOURCE)
 @options.kb_option
 @click.option("--keep", type=options.COUNT, required=True, help="How many types to keep.")
-@click.option("-o", "--output", type=options.PATH, required=True, help="The mask, a TSV file.")
+@click.option("-o", "--output", type=options.WRITTEN, required=True, help="The mask, a TSV file.")
 @options.model_options()
 @options.read_options()
 @options.job_options(bulk=False)
 def reduce(
     labelled: str,
-    kb: Path | None,
+    kb: "KnowledgeBase | None",
     keep: int,
     output: Path,
     models: "ModelOptions",
@@ -149,11 +150,9 @@ def reduce(
     from typevec.evaluation import coreference, reduction
     from typevec.files.source import Source
     from typevec.jobs.building import open_linker
-    from typevec.jobs.bulk import refuse_overwriting
     from typevec.jobs.streaming import checked_rows
     from typevec.linking.calibration import checker
 
-    refuse_overwriting([output], [Path(labelled), *job.protected])
     if kb is None and coreference.holds_pairs(Path(labelled), reading):
         pairs = coreference.read_pairs(Path(labelled), reading, "train")
         mask = reduction.reduce_for_coreference(models.load(), pairs, keep)

@@ -22,8 +22,8 @@ def group() -> None:
 
 
 @group.command()
-@click.argument("entities")
-@click.option("-o", "--output", type=options.PATH, required=True, help="The index's folder.")
+@click.argument("entities", type=options.SOURCE)
+@click.option("-o", "--output", type=options.WRITTEN, required=True, help="The index's folder.")
 @click.option("--vectors", type=options.PATH, help="What `embed` wrote for these entities.")
 @click.option("--exact", is_flag=True, help="Always search exactly, whatever the size.")
 @options.model_options("top_k", "mask")
@@ -52,7 +52,7 @@ def build(
 
 @group.command()
 @index_argument
-@click.argument("entities")
+@click.argument("entities", type=options.SOURCE)
 @options.model_options()
 @options.read_options()
 @options.job_options(bulk=False)
@@ -62,11 +62,10 @@ def add(
     """Insert entities, or replace them by id."""
     from typevec.files.source import Source
     from typevec.index.index import Index
-    from typevec.jobs.bulk import Status, refuse_overwriting
+    from typevec.jobs.bulk import Status
     from typevec.jobs.streaming import counting, rejecting
 
     source = Source(entities, "entities", reading)
-    refuse_overwriting([job.rejects], source.files)
     with Index.editing(index) as opened, display.progress("add") as report:
         encoder = models.load(opened)
         status = Status(where=encoder.where)
@@ -99,7 +98,7 @@ def info(index: Path, verify: bool) -> None:
 
 @group.command()
 @index_argument
-@click.option("-o", "--output", type=options.PATH, help="Another folder. Default: in place.")
+@click.option("-o", "--output", type=options.WRITTEN, help="Another folder. Default: in place.")
 @options.model_options("top_k", "mask")
 def reembed(index: Path, output: Path | None, models: "ModelOptions") -> None:
     """Embed an index's own text again, with --model or else the built-in model."""
@@ -118,7 +117,7 @@ def reembed(index: Path, output: Path | None, models: "ModelOptions") -> None:
 
 
 @click.command()
-@click.argument("labelled")
+@click.argument("labelled", type=options.SOURCE)
 @click.option("--kb", type=options.PATH, required=True, help="The index to refit.")
 @options.model_options()
 @options.read_options()

@@ -51,10 +51,14 @@ def types(
 
 
 @click.command()
-@click.argument("checkpoint")
-@click.option("-o", "--output", type=options.PATH, required=True, help="The new model folder.")
+@click.argument("checkpoint", type=options.SOURCE)
+@click.option("-o", "--output", type=options.WRITTEN, required=True, help="The new model folder.")
 @click.option("--types", type=options.FILE, help="Type names, one a line.")
-@click.option("--encoder", help="A .pt checkpoint's encoder, if not the one that it names.")
+@click.option(
+    "--encoder",
+    type=options.SOURCE,
+    help="A .pt checkpoint's encoder, if not the one that it names.",
+)
 @click.option("--max-tokens", type=options.COUNT, help="Default: 128 for span, 512 for pair.")
 @click.option("--architecture", type=click.Choice(["pair", "span"]), help="For a folder: span.")
 @click.option("--pooling", type=click.Choice(["cls", "mean"]), help="For a pair model: cls.")
@@ -91,7 +95,7 @@ def info() -> None:
     from typevec import __version__
     from typevec.export.sources import load_model
     from typevec.runtime import devices
-    from typevec.support import storage
+    from typevec.support.cache import cache_folder
     from typevec.support.processes import usable_cores
 
     model, reason = load_model(None), devices.why_no_cuda()
@@ -109,7 +113,7 @@ def info() -> None:
             "tensorrt": f"not usable: {lacking}" if lacking else "usable",
             "faiss_gpus": faiss.get_num_gpus(),
             "built_in_model": f"{len(model.types):,} types, fingerprint {model.fingerprint}",
-            "cache": str(storage.cache_folder()),
+            "cache": str(cache_folder()),
         }
     )
 

@@ -1,6 +1,7 @@
 """Options that several commands share, each defined once."""
 
 import functools
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,21 +9,53 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from typevec.cli import paths
+
 if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
     from typevec.files.source import ReadOptions
+    from typevec.jobs.building import KnowledgeBase
     from typevec.jobs.bulk import JobOptions
+
+log = logging.getLogger(__name__)
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)
+SOURCE = click.Path(allow_dash=True)  # also a glob, or a hub name
+WRITTEN = paths.Written(path_type=Path)
 COUNT = click.IntRange(min=1)
 PROBABILITY = click.FloatRange(0, 1)
 
 
-def bundle(name: str, build: Callable[..., Any], **options: Decorator) -> Decorator:
+def guarded(command: click.Command) -> click.Command:
+    """Have a command, or each of a group's, check its paths before it runs."""
+    if isinstance(command, click.Group):
+        for own in command.commands.values():
+            guarded(own)
+        return command
+    run = command.callback
+    assert run is not None
+
+    def checked(**_: Any) -> Any:
+        ctx = click.get_current_context()
+        values = ctx.params
+        if values.get("skip_bad") and values["rejects"] is None:
+            from typevec.jobs.bulk import rejects_beside
+
+            output = values.get("output") or values.get("index")
+            beside = Path(output).resolve() if output and output != "-" else Path("typevec")
+            values["rejects"] = rejects_beside(beside)
+        paths.check(ctx)
+        return run(**values)
+
+    command.callback = checked
+    return command
+
+
+def bundle(name: str, build: Callable[..., Any], /, **options: Decorator) -> Decorator:
     """Add options to a command, which gets what `build` makes of their values as one argument."""
 
     def decorate(command: Command) -> Command:
@@ -68,9 +101,13 @@ def model_options(*extra: str) -> Decorator:
         "models",
         _models,
         model=click.option(
-            "--model", help="A folder or a hub name. Default: the index's, else the built-in one."
+            "--model",
+            type=SOURCE,
+            help="A folder or a hub name. Default: the index's, else the built-in one.",
         ),
-        entity_model=click.option("--entity-model", help="A second model, to read entities."),
+        entity_model=click.option(
+            "--entity-model", type=SOURCE, help="A second model, to read entities."
+        ),
         device=click.option(
             "--device",
             default="auto",
@@ -106,55 +143,100 @@ def _reading(
 
     columns = {}
     for pair in column:
-        field, _, name = pair.partition("=")
-        if not name or spelling(field) not in FIELDS:
-            raise click.UsageError(f"--column takes FIELD=COLUMN, such as text=body, not {pair!r}")
+        field, equals, name = pair.partition("=")
+        if not equals or spelling(field) not in FIELDS:
+            raise click.UsageError(
+                f"{pair!r} is not FIELD=COLUMN, such as text=body; "
+                f"the fields are {', '.join(sorted(FIELDS))}"
+            )
         columns[spelling(field)] = name
     kept = None if keep is None else _names(keep)
-    return ReadOptions(columns, _names(context_columns), kept, **rest)
+    return ReadOptions(columns, tuple(_names(context_columns)), kept, **rest)
 
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def read_options(keep: bool = False) -> Decorator:
+def _read_options(prefix: str = "") -> dict[str, Decorator]:
+    """Those that `--kb` has too, under a prefix."""
     formats = ["jsonl", "json", "csv", "tsv", "unquoted-tsv", "excel", "parquet", "txt"]
+    settings: dict[str, dict[str, Any]] = {
+        "column": {
+            "multiple": True,
+            "metavar": "FIELD=COLUMN",
+            "help": "Where a field is, as text=body.",
+        },
+        "context-columns": {
+            "default": "",
+            "metavar": "A,B",
+            "help": "Cells to join to a bare name.",
+        },
+        "format": {
+            "type": click.Choice(formats),
+            "help": "The input's. Default: by its extension.",
+        },
+        "encoding": {"default": "utf-8-sig", "help": "The input's. Default: UTF-8."},
+        "sheet": {"help": "The sheet of a workbook."},
+        "header": {
+            "type": click.IntRange(min=0),
+            "metavar": "ROW",
+            "help": "A table's header, or 0 for none. Default: found.",
+        },
+    }
+    for name, own in settings.items() if prefix else ():
+        own["help"] = f"As --{name}, for --kb."
+    return {
+        f"{prefix}{name}".replace("-", "_"): click.option(f"--{prefix}{name}", **own)
+        for name, own in settings.items()
+    }
+
+
+def read_options(keep: bool = False) -> Decorator:
     kept = click.option("--keep", metavar="A,B", help="Input columns to return beside the results.")
     return bundle(
         "reading",
         _reading,
-        column=click.option(
-            "--column",
-            multiple=True,
-            metavar="FIELD=COLUMN",
-            help="Where a field is, as text=body.",
-        ),
-        context_columns=click.option(
-            "--context-columns", default="", metavar="A,B", help="Cells to join to a bare name."
-        ),
+        **_read_options(),
         **({"keep": kept} if keep else {}),
-        format=click.option(
-            "--format", type=click.Choice(formats), help="The input's. Default: by its extension."
-        ),
-        encoding=click.option(
-            "--encoding", default="utf-8-sig", help="The input's. Default: UTF-8."
-        ),
-        sheet=click.option("--sheet", help="The sheet of a workbook."),
         limit=click.option("--limit", type=click.IntRange(min=0), help="Read only so many rows."),
     )
 
 
-def _job(skip_bad: bool, rejects: Path | None, **rest: Any) -> "JobOptions":
+def _knowledge_base(kb: Path | None, **values: Any) -> "KnowledgeBase | None":
+    from typevec.files.source import ReadOptions
+    from typevec.jobs.building import KnowledgeBase
+
+    reading = _reading(**{name.removeprefix("kb_"): value for name, value in values.items()})
+    found = KnowledgeBase(kb, reading) if kb else None
+    if reading != ReadOptions() and (found is None or found.is_index):
+        raise click.UsageError("the --kb-... options are for a file of entities that --kb names")
+    given = click.get_current_context().params
+    for name in ("column", "context_columns") if found and not found.is_index else ():
+        if given.get(name) and not values[f"kb_{name}"]:
+            flag = name.replace("_", "-")
+            log.info("--%s is for the input alone; %s takes --kb-%s", flag, kb, flag)
+    return found
+
+
+kb_option = bundle(
+    "kb",
+    _knowledge_base,
+    kb=click.option("--kb", type=PATH, help="An index, or a file of entities."),
+    **_read_options("kb-"),
+)
+
+
+def with_kb_flags(message: str) -> str:
+    """A reader's message, with the flags that reach a knowledge base."""
+    flags = "|".join(name.replace("_", "-") for name in _read_options())
+    return re.sub(rf"(?<=\s)--(?=(?:{flags})\b)", "--kb-", message)
+
+
+def _job(skip_bad: bool, **rest: Any) -> "JobOptions":
     from typevec.jobs.bulk import JobOptions
 
-    values = click.get_current_context().params
-    if skip_bad and rejects is None:
-        output = values.get("output") or values.get("index")
-        beside = Path(output).resolve() if output and output != "-" else Path("typevec")
-        rejects = beside.with_name(f"{beside.name}.rejects.jsonl")
-    protected = [Path(values[name]) for name in ("kb", "mask", "rules") if values.get(name)]
-    return JobOptions(rejects=rejects, protected=protected, **rest)
+    return JobOptions(**rest)
 
 
 def job_options(bulk: bool = True) -> Decorator:
@@ -162,7 +244,7 @@ def job_options(bulk: bool = True) -> Decorator:
     options = {
         "skip_bad": click.option("--skip-bad", is_flag=True, help="Set bad rows aside, and go on."),
         "rejects": click.option(
-            "--rejects", type=PATH, help="Where they go. Default: OUTPUT.rejects.jsonl."
+            "--rejects", type=WRITTEN, help="Where they go. Default: OUTPUT.rejects.jsonl."
         ),
     }
     if bulk:
@@ -178,9 +260,12 @@ def job_options(bulk: bool = True) -> Decorator:
 
 
 output_option = click.option(
-    "-o", "--output", metavar="OUT", help="A file, or a folder/ of Parquet shards. Default: stdout."
+    "-o",
+    "--output",
+    type=paths.Written(allow_dash=True),
+    metavar="OUT",
+    help="A file, or a folder/ of Parquet shards. Default: stdout.",
 )
-kb_option = click.option("--kb", type=PATH, help="An index, or a file of entities.")
 type_option = click.option("--type", metavar="NAME", help="Prefer entities of this type.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -11,12 +11,13 @@ from typevec.cli import display, options
 if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
     from typevec.files.source import ReadOptions, Source
+    from typevec.jobs.building import KnowledgeBase
     from typevec.jobs.bulk import JobOptions
     from typevec.jobs.task import Task
 
 
 @click.command()
-@click.argument("input")
+@click.argument("input", type=options.SOURCE)
 @options.output_option
 @click.option("--min-probability", type=options.PROBABILITY, default=0, help="Drop types below it.")
 @click.option("--dense", is_flag=True, help="Write every type's probability, to a .npy file.")
@@ -33,18 +34,17 @@ def embed(
     job: "JobOptions",
 ) -> None:
     """Turn mentions or entities into type vectors."""
-    from typevec.files.source import Source
     from typevec.jobs.task import Task
 
     if dense != (output or "").lower().endswith(".npy"):
         raise click.UsageError("--dense and an -o that ends in .npy go together")
     task = Task("embed", models, {"min_probability": min_probability})
-    _run(task, Source(input, "embed", reading), output, job, dense)
+    _run(task, _source(input, "embed", reading, output), output, job, dense)
 
 
 @click.command()
 @click.argument("index", type=options.PATH)
-@click.argument("input")
+@click.argument("input", type=options.SOURCE)
 @options.output_option
 @click.option(
     "--top", type=options.COUNT, default=10, show_default=True, help="Neighbours to list."
@@ -64,15 +64,14 @@ def search(
     **own: Any,
 ) -> None:
     """List the nearest entities by type vector alone."""
-    from typevec.files.source import Source
     from typevec.jobs.task import Task
 
     task = Task("search", models, own, str(index.resolve()))
-    _run(task, Source(input, "embed", reading), output, job)
+    _run(task, _source(input, "embed", reading, output), output, job)
 
 
 @click.command()
-@click.argument("input")
+@click.argument("input", type=options.SOURCE)
 @options.kb_option
 @options.output_option
 @options.link_options
@@ -81,7 +80,7 @@ def search(
 @options.job_options()
 def link(
     input: str,
-    kb: Path | None,
+    kb: "KnowledgeBase | None",
     output: str | None,
     linking: dict[str, Any],
     models: "ModelOptions",
@@ -89,32 +88,41 @@ def link(
     job: "JobOptions",
 ) -> None:
     """Link mentions, a column of names, or plain documents to a knowledge base."""
-    from typevec.files.source import Source
     from typevec.jobs.building import as_index
     from typevec.jobs.task import Task
 
-    source = Source(input, "link", reading)
+    source = _source(input, "link", reading, output)
     near = Path(output).resolve().parent if job.ray and output else None  # where every node can see
     with as_index(kb, models, near) as (index, key):
         _run(Task("link", models, linking, index, key), source, output, job)
+
+
+def _source(input: str, purpose: Any, reading: "ReadOptions", output: str | None) -> "Source":
+    from typevec.files import formats, source
+
+    kind = "parquet" if _is_folder(output) else formats.split_extension(Path(output or ""))[0]
+    return source.Source(input, purpose, reading, kind)
+
+
+def _is_folder(output: str | None) -> bool:
+    return (output or "").endswith(("/", os.sep))
 
 
 def _run(
     task: "Task", source: "Source", output: str | None, job: "JobOptions", dense: bool = False
 ) -> None:
     from typevec.jobs import streaming
-    from typevec.jobs.bulk import Status, refuse_overwriting, run_job
+    from typevec.jobs.bulk import Status, run_job
 
     to_stdout = output in (None, "-")
     with display.progress(task.command, not (to_stdout and display.is_terminal())) as report:
         if output is not None and not to_stdout and not dense:
-            sharded = output.endswith(("/", os.sep))
+            sharded = _is_folder(output)
             status = run_job(task, source, Path(output), job, sharded=sharded, report=report)
         elif (job.workers or 1) > 1 or job.ray or "," in task.models.device:
             raise click.UsageError("several workers or devices need -o, and cannot write --dense")
         else:
             path = Path(output) if output and dense else None
-            refuse_overwriting([path, job.rejects], [*source.files, *job.protected])
             worker = task.open()
             status = Status(where=worker.encoder.where)
             with streaming.rejecting(job.rejects, status) as reject:

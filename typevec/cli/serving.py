@@ -1,6 +1,5 @@
 """`serve`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -9,6 +8,7 @@ from typevec.cli import options
 
 if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
+    from typevec.jobs.building import KnowledgeBase
 
 
 @click.command(context_settings={"show_default": True})
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @click.option("--max-queue", type=options.COUNT, default=10_000, help="Mentions in hand at once.")
 @options.model_options("mask", "rules")
 def serve(
-    kb: Path | None,
+    kb: "KnowledgeBase | None",
     host: str,
     port: int,
     api_key: str | None,
@@ -36,6 +36,7 @@ def serve(
 ) -> None:
     """Serve /embed, /search, /link, /reconcile, and an explorer page."""
     import socket
+    import sys
 
     from typevec.jobs.building import open_linker
     from typevec.support.extras import need
@@ -62,6 +63,8 @@ def serve(
             )
             app = create_app(linker, access, Limits(max_body, max_requests, max_queue))
         click.echo(f"Serving on http://{shown}:{listener.getsockname()[1]}", err=True)
+        # A small request needs the interpreter hundreds of times, and a large one may hold it.
+        sys.setswitchinterval(0.0002)
         # No access log: an address may hold a user's text or key.
         config = uvicorn.Config(app, log_level="warning", access_log=False, server_header=False)
         uvicorn.Server(config).run([listener])

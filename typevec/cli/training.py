@@ -16,7 +16,7 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 
 @click.command()
 @click.argument("dump", type=options.FILE)
-@click.option("-o", "--output", type=options.PATH, required=True, help="A new folder.")
+@click.option("-o", "--output", type=options.WRITTEN, required=True, help="A new folder.")
 @click.option("--workers", type=options.COUNT, help="Processes that parse. Default: one a core.")
 def prepare(dump: Path, output: Path, workers: int | None) -> None:
     """Turn a MediaWiki dump into entities and linked passages."""
@@ -37,13 +37,27 @@ def prepare(dump: Path, output: Path, workers: int | None) -> None:
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("data", nargs=-1, required=True)
-@click.option("-o", "--output", type=options.PATH, required=True, help="The new model folder.")
-@click.option("--entities", help="Entities whose labels a mention gets through its `gold`.")
-@click.option("--dev", help="Rows to score on. Default: one page in twenty, held out.")
-@click.option("--encoder", help="A hub name or a folder. Default: the built-in model's encoder.")
-@click.option("--model", help="Go on from this typevec model, or `built-in`, and keep its types.")
-@click.option("--teacher", help="A typevec model to distil. Default: --model.")
+@click.argument("data", type=options.SOURCE, nargs=-1, required=True)
+@click.option("-o", "--output", type=options.WRITTEN, required=True, help="The new model folder.")
+@click.option(
+    "--entities",
+    type=options.SOURCE,
+    help="Entities whose labels a mention gets through its `gold`.",
+)
+@click.option(
+    "--dev", type=options.SOURCE, help="Rows to score on. Default: one page in twenty, held out."
+)
+@click.option(
+    "--encoder",
+    type=options.SOURCE,
+    help="A hub name or a folder. Default: the built-in model's encoder.",
+)
+@click.option(
+    "--model",
+    type=options.SOURCE,
+    help="Go on from this typevec model, or `built-in`, and keep its types.",
+)
+@click.option("--teacher", type=options.SOURCE, help="A typevec model to distil. Default: --model.")
 @click.option("--architecture", type=click.Choice(["pair", "span"]), help="Default: span.")
 @click.option("--pooling", type=click.Choice(["cls", "mean"]), help="For a pair model: cls.")
 @click.option("--max-tokens", type=options.COUNT, help="Default: 128 for span, 512 for pair.")
@@ -75,7 +89,7 @@ def prepare(dump: Path, output: Path, workers: int | None) -> None:
 @options.job_options(bulk=False)
 def train(output: Path, reading: "ReadOptions", job: "JobOptions", **values: Any) -> None:
     """Train a typing model. If it is cut short, the same command resumes it."""
-    from typevec.jobs.bulk import Status, refuse_overwriting
+    from typevec.jobs.bulk import Status
     from typevec.jobs.streaming import counting, rejecting
     from typevec.support.extras import need
 
@@ -86,7 +100,6 @@ def train(output: Path, reading: "ReadOptions", job: "JobOptions", **values: Any
     from typevec.training import trainer
     from typevec.training.settings import Settings
 
-    refuse_overwriting([job.rejects], [Path(path) for path in values["data"]])
     machine = trainer.Machine(
         *(values.pop(name) for name in ("device", "precision", "save_every", "restart"))
     )

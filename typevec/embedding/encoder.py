@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,13 +19,13 @@ from typevec.files.rows import Row
 from typevec.model.folder import Model
 from typevec.model.masks import Mask, key_of
 from typevec.model.rules import Rules
-from typevec.records import Item
+from typevec.records import Entity, Item, text_checksum
 from typevec.runtime.devices import Device, choose_device
 from typevec.runtime.engine import Engine
 from typevec.runtime.overlap import overlap
 from typevec.runtime.sessions import HIDDEN, LOGITS, top_types
 from typevec.support.storage import StrPath
-from typevec.vectors import Origin, TypeVectors, sigmoid
+from typevec.vectors import TEXT_CHECKSUM, Origin, TypeVectors, sigmoid
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -87,7 +88,7 @@ class Encoder:
         self.entities = entities or mentions
         if self.entities.graphs.model.types != self.types:
             raise ModelError("the model and the entity model have different types")
-        self.mask = mask
+        self.mask = mask = mask and mask.spelt_as(self.types)
         self.rules = self._checked(rules)
         self.top_k = _checked_top_k(top_k)
         self._runners = [mentions, entities] if entities else [mentions]
@@ -176,6 +177,7 @@ class Encoder:
     def with_mask(self, mask: Mask | None, top_k: int | None = None) -> "Encoder":
         """The same models, with their heads cut to a mask's types."""
         other = copy.copy(self)
+        mask = mask and mask.spelt_as(self.types)
         other.mask, other.top_k = mask, top_k or self.top_k
         if key_of(mask) != self.origin.mask:
             other.engines = [runner.engine(mask) for runner in self._runners]
@@ -186,6 +188,14 @@ class Encoder:
         other = copy.copy(self)
         other.rules = self._checked(rules)
         return other
+
+    @contextmanager
+    def apart(self) -> Iterator["Encoder"]:
+        """The same encoder, whose work other calls do not queue behind. It stops with the block."""
+        other = copy.copy(self)
+        with ExitStack() as stack:
+            other.engines = [stack.enter_context(engine.apart()) for engine in self.engines]
+            yield other
 
     def can_read(self, names: Sequence[str]) -> np.ndarray:
         """Whether the tokeniser knows most of each name. Those that it does not all look alike."""
@@ -266,12 +276,19 @@ class Encoder:
         self, rows: Iterable[Row], kept: Mapping[str, Any], **options: Any
     ) -> Iterator["pa.Table"]:
         """What `typevec embed` writes, a chunk at a time."""
+        import pyarrow as pa
+
         from typevec.files.results import with_keys, with_ranks
 
         for chunk, vectors in self.row_vectors(rows, **options):
-            yield with_keys(
-                chunk, with_ranks(vectors.to_arrow(), self.width(options.get("top_k"))), kept
-            )
+            table = with_ranks(vectors.to_arrow(), self.width(options.get("top_k")))
+            checksums = [
+                text_checksum(item.name, item.description) if isinstance(item, Entity) else None
+                for row in chunk
+                for item in row.items
+            ]
+            column = pa.array(checksums, pa.uint32())
+            yield with_keys(chunk, table, kept).append_column(TEXT_CHECKSUM, column)
 
     def stream_dense(self, items: Iterable[Item]) -> Iterator[np.ndarray]:
         """Every type's probability, float32 [rows, types] a chunk. A masked type has 0."""

@@ -19,6 +19,7 @@ from typevec.runtime.engine import Engine
 from typevec.runtime.sequences import Sequencer
 from typevec.runtime.tokens import TextTokenizer
 from typevec.support import storage
+from typevec.support.cache import cached, is_intact
 
 log = logging.getLogger(__name__)
 
@@ -44,33 +45,33 @@ class Graphs:
     def path(self, kind: str, precision: str, mask: Mask | None = None) -> Path:
         name = self.name(kind, precision, mask)
         folder = self.model.folder / "onnx" / name
-        if not folder.is_dir():
-            folder = storage.cache_folder() / "graphs" / name
-        if not folder.is_dir():
+
+        def build(scratch: Path) -> None:
             log.info("Building the %s graph for %s; it is kept for later runs", precision, kind)
-            with storage.cached(folder) as scratch:
-                self.write(scratch, kind, precision, mask)
+            self.write(scratch, kind, precision, mask)
+
+        if not is_intact(folder):
+            folder = cached(f"graphs/{name}", build)
         return folder / "model.onnx"
 
     def write(self, folder: Path, kind: str, precision: str, mask: Mask | None = None) -> None:
         from typevec.export.graph import write_graph  # onnx takes 0.4 s to import
 
         kept = np.flatnonzero(mask.over(self.model.types)) if mask else None
-        folder.mkdir(parents=True)
         write_graph(folder / "model.onnx", self.model, self.sequencer, kind, precision, kept)
 
     def parity(self, kind: str, device: Device) -> Parity:
         """The check of the fast graph for `kind`, as run on `device`."""
         precision = FAST_PRECISION.get(kind, "fp16")
         hardware = hashlib.sha256(device.hardware.encode()).hexdigest()[:16]
-        record = storage.cache_folder() / "checks" / f"{self.name(kind, precision)}-{hardware}.json"
-        if not record.is_file():
+
+        def check(scratch: Path) -> None:
             fast = Engine(self.sequencer, self.path(kind, precision), device)
             parity = measure(fast, Engine(self.sequencer, self.path("cpu", "fp32"), CPU), precision)
-            with storage.cached(record) as scratch:
-                scratch.write_text(json.dumps(asdict(parity)))
-        with storage.reading(record, "cached file"):
-            return Parity(**json.loads(record.read_text()))
+            (scratch / "parity.json").write_text(json.dumps(asdict(parity)))
+
+        folder = cached(f"checks/{self.name(kind, precision)}-{hardware}", check)
+        return Parity(**json.loads((folder / "parity.json").read_text()))
 
     def choose_precision(self, device: Device, asked: str) -> str:
         fast = FAST_PRECISION[device.kind]

@@ -84,11 +84,12 @@ class Checkpoint:
                 weights[name] = tensor = tensor.astype(np.float32)
             if not np.isfinite(tensor).all():
                 raise ModelError(f"the checkpoint's {name} holds values that are not finite")
-        write_model(folder, spec, weights, self.tokenizer, types)
+        folder.mkdir(exist_ok=True)
         if not shape:
             from typevec.export.traced import trace_encoder
 
             trace_encoder(self.torch_encoder(), spec.max_tokens, folder)
+        write_model(folder, spec, weights, self.tokenizer, types)
 
     @property
     def _first_position(self) -> int:

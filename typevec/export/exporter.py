@@ -17,6 +17,7 @@ from typevec.export.sources import locate
 from typevec.model.folder import Architecture, Model, Pooling, quantise, write_model
 from typevec.runtime.devices import CPU, choose_device
 from typevec.support import storage
+from typevec.support.cache import seal
 
 
 @dataclass(frozen=True)
@@ -107,8 +108,10 @@ def _add_graph(graphs: Graphs, target: str) -> Checked:
         return graphs.model.folder / "onnx" / graphs.name(kind, precision)
 
     def write(kind: str, precision: str) -> None:
-        if not folder(kind, precision).exists():
-            graphs.write(folder(kind, precision), kind, precision)
+        if not (own := folder(kind, precision)).exists():
+            own.mkdir(parents=True)
+            graphs.write(own, kind, precision)
+            seal(own)
 
     write("cpu", "fp32")
     write(target, FAST_PRECISION[target])

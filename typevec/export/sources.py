@@ -1,12 +1,19 @@
 """What `--model` may name: a model folder, an encoder with a type head, or either on the hub."""
 
 import hashlib
+import logging
 import re
+from functools import partial
 from pathlib import Path
 
 from typevec.errors import ModelError
 from typevec.model.folder import BUILT_IN, Model, digest
 from typevec.support import storage
+from typevec.support.cache import cached
+
+log = logging.getLogger(__name__)
+
+_HUB_SECONDS = 5
 
 
 def locate(source: storage.StrPath | None) -> Path:
@@ -20,14 +27,26 @@ def locate(source: storage.StrPath | None) -> Path:
     is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
     if not is_hub_name or path.parent.exists() or path.suffix == ".pt":
         raise ModelError(f"{source}: no such model or checkpoint")
-    from huggingface_hub import snapshot_download
+    return _download(str(source))
+
+
+def _download(name: str) -> Path:
+    """The hub client waits minutes for a silent hub, so the hub is first asked with a limit."""
+    from huggingface_hub import model_info, snapshot_download
 
     wanted = ["*.json", "*.safetensors", "*.txt", "*.md", "encoder.onnx*"]
+    fetch = partial(snapshot_download, name, allow_patterns=wanted, ignore_patterns="*/*")
     try:
-        return Path(snapshot_download(str(source), allow_patterns=wanted, ignore_patterns="*/*"))
+        model_info(name, timeout=_HUB_SECONDS)
+        return Path(fetch())
     except Exception as error:
-        cause = str(error).strip().splitlines()[0]
-        raise ModelError(f"{source} is no folder, and the hub did not give it: {cause}") from error
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+    try:
+        folder = Path(fetch(local_files_only=True))
+    except Exception:
+        raise ModelError(f"{name} is no folder, and the hub did not give it: {cause}") from None
+    log.info("Using the copy of %s that is at hand, since the hub did not give it: %s", name, cause)
+    return folder
 
 
 def load_model(source: storage.StrPath | None) -> Model:
@@ -39,11 +58,11 @@ def load_model(source: storage.StrPath | None) -> Model:
         return Model.load(path)
     files = [file for file in sorted(path.iterdir()) if file.is_file()]
     content = [digest(f) for f in files if f.suffix in (".json", ".safetensors", ".txt")]
-    folder = storage.cache_folder() / "models" / hashlib.sha256(str(content).encode()).hexdigest()
-    if not folder.is_dir():
+
+    def convert(scratch: Path) -> None:
         from typevec.export.huggingface import read_huggingface
 
-        checkpoint = read_huggingface(path)
-        with storage.cached(folder) as scratch:
-            checkpoint.write(scratch)
-    return Model.load(folder)
+        read_huggingface(path).write(scratch)
+
+    name = hashlib.sha256(str(content).encode()).hexdigest()
+    return Model.load(cached(f"models/{name}", convert))

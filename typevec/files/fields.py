@@ -4,7 +4,7 @@ import ast
 import datetime
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -21,9 +21,19 @@ INPUT_FIELDS = SHAPE_FIELDS | {
 }
 LABEL_FIELDS = frozenset({"gold", "types", "categories", "y_category", "y_str"})
 FIELDS = INPUT_FIELDS | LABEL_FIELDS
+_OF_MENTIONS = frozenset({"start", "end", "mention", "mentions", "word", "mention_span"})
 
-_LARGEST_EXACT_FLOAT = 2**53
+LARGEST_EXACT_FLOAT = 2**53
 _LONGEST_LITERAL = 1_000_000
+_NAME_HEADING = re.compile(r"name_of_\w{1,40}|\w{0,40}name")
+_OTHER_NAMES = re.compile(
+    r"(\w*_)?(first|last|middle|given|family|sur|fore|nick|short|user|file|sheet|contact|host)_?name"
+)
+_LIST_SEPARATOR = re.compile(r"[|\r\n]")
+
+
+class ErrorCell(str):
+    """A spreadsheet's error, such as `#N/A`. As a field it is empty."""
 
 
 def spelling(column: object) -> str:
@@ -32,19 +42,44 @@ def spelling(column: object) -> str:
 
 
 def field_columns(columns: Iterable[Any], renamed: Mapping[str, str]) -> dict[str, Any]:
-    """The column that holds each field. `renamed` maps a field to a column of another name."""
+    """The column that holds each field. `renamed` maps a field to another column, or to "" for none."""
     taken = {spelling(column) for column in renamed.values()}
     found: dict[str, Any] = {}
     for column in columns:
         name = spelling(column)
-        fields = [field for field, source in renamed.items() if spelling(source) == name]
-        if name in FIELDS and name not in taken and name not in renamed:
+        fields = [field for field, source in renamed.items() if source and spelling(source) == name]
+        # Whoever says which column has the names does not mean a `Start` to be an offset.
+        is_ruled_out = name in renamed or (renamed.get("name") and name in _OF_MENTIONS)
+        if name in FIELDS and name not in taken and not is_ruled_out:
             fields.append(name)
         for field in fields:
             if field in found:
                 raise InputError(f"both {found[field]!r} and {column!r} give the {field}")
             found[field] = column
     return found
+
+
+def likely_names(columns: Iterable[Any]) -> list[str]:
+    """Headings such as `Company Name`."""
+    spelt = ((c, spelling(c.strip(' "'))) for c in columns if isinstance(c, str) and len(c) < 60)
+    return [
+        c for c, own in spelt if _NAME_HEADING.fullmatch(own) and not _OTHER_NAMES.fullmatch(own)
+    ]
+
+
+def table_columns(columns: Sequence[Any], renamed: Mapping[str, str]) -> dict[str, Any]:
+    """`field_columns` for a table, whose names may be under its one likely heading."""
+    found = field_columns(columns, renamed)
+    if found.keys() & SHAPE_FIELDS - {"title", "word"} or {"name", "title"} & renamed.keys():
+        return found
+    free = [column for column in columns if column not in found.values()]
+    choices = likely_names(free) or (free if len(columns) == 1 else [])
+    if choices and len(choices := choices + [found.get("title")] * ("title" in found)) > 1:
+        raise InputError(
+            f"the names could be in any of the columns {choices}; "
+            f"choose one, as in --column {f'name={choices[0]}'!r}"
+        )
+    return found | {"name": choices[0]} if choices else found
 
 
 def is_missing(value: object) -> bool:
@@ -57,11 +92,11 @@ def is_missing(value: object) -> bool:
 def as_text(field: str, value: object) -> str:
     """A cell as it reads on screen: a name such as 1984 may arrive as a number."""
     if isinstance(value, str):
-        return value
+        return "" if isinstance(value, ErrorCell) else value
     if is_missing(value):
         return ""
     if isinstance(value, float) and value.is_integer():
-        if abs(value) >= _LARGEST_EXACT_FLOAT:
+        if abs(value) >= LARGEST_EXACT_FLOAT:
             raise InputError(f"{field} ({value}) has lost digits as a number; store it as text")
         return str(int(value))
     if isinstance(
@@ -94,7 +129,9 @@ def as_offset(field: str, value: object) -> int:
 
 
 def as_collection(field: str, value: object) -> list[Any] | dict[Any, Any]:
-    """A list or a map; from a cell, one written as JSON or by pandas, or values split by `|`."""
+    """A list or a map; from a cell, one written as JSON or by pandas, or values split by `|` or by
+    line ends, or failing those by `; `.
+    """
     if isinstance(value, list | dict):
         return value
     if isinstance(value, tuple):
@@ -110,7 +147,8 @@ def as_collection(field: str, value: object) -> list[Any] | dict[Any, Any]:
                     return parsed
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
-    return [part.strip() for part in text.split("|") if part.strip()]
+    parts = _LIST_SEPARATOR.split(text)
+    return [p.strip() for p in (parts if len(parts) > 1 else text.split("; ")) if p.strip()]
 
 
 def as_list(field: str, value: object) -> list[Any]:

@@ -5,9 +5,8 @@ import csv
 import gzip
 import io
 import lzma
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -16,8 +15,11 @@ import orjson
 import pyarrow as pa
 
 from typevec.errors import InputError
-from typevec.files.fields import FIELDS, SHAPE_FIELDS, as_text, is_missing, spelling
+from typevec.files import workbooks
+from typevec.files.fields import FIELDS, is_missing, spelling
+from typevec.files.headers import HEADER_WITHIN, NO_SEPARATOR, Dialect, find_separator
 from typevec.records import MAX_TEXT_CHARACTERS
+from typevec.support import storage
 
 EXTENSIONS = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
@@ -33,9 +35,7 @@ COMPRESSIONS: dict[str, Callable[[Any, str], Any]] = {
     ".zst": lambda file, mode: (pa.output_stream if "w" in mode else pa.input_stream)(file, "zstd"),
 }
 MAX_ROW_CHARACTERS = 256_000_000
-_HEADER_WITHIN = 30
-_SEPARATORS = ",;\t|"
-_NO_SEPARATOR = "\x1f"
+_SEEN_OF_A_LINE = 10_000
 
 # A row's number as an editor or a spreadsheet shows it, and its cells or what is wrong with it.
 Numbered = tuple[int, Any]
@@ -50,16 +50,6 @@ class Content:
     size: int | None = None
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """What the user says of a file. `headings` marks the header of a table among title lines."""
-
-    encoding: str = "utf-8-sig"
-    sheet: str | None = None
-    headings: frozenset[str] = SHAPE_FIELDS
-    renamed: Mapping[str, str] = field(default_factory=dict)
-
-
 def split_extension(path: Path) -> tuple[str | None, str | None]:
     """The format and the compression that a file's name gives."""
     suffix = path.suffix.lower()
@@ -69,15 +59,20 @@ def split_extension(path: Path) -> tuple[str | None, str | None]:
 
 
 def read(file: IO[bytes], kind: str, dialect: Dialect) -> Content:
+    """`kind` is one of FORMATS, or `text`: a `.txt` file, which may hold a document or a table."""
     if kind in ("parquet", "excel"):
         file = file if file.seekable() else io.BytesIO(file.read())
         return _parquet(file) if kind == "parquet" else _excel(file, dialect)
     text = io.TextIOWrapper(file, dialect.encoding, newline="")
-    if kind == "txt":
-        return Content(iter([(1, {"text": text.read(MAX_TEXT_CHARACTERS + 1)})]))
     if kind in ("json", "jsonl"):
         return Content(_json(text, may_be_one_object=kind == "json"))
-    return _delimited(_lines(text), kind, dialect)
+    csv.field_size_limit(MAX_ROW_CHARACTERS)
+    lines = _lines(text)
+    top = list(islice(lines, max(HEADER_WITHIN, dialect.header or 0)))
+    if kind == "txt" or (kind == "text" and not _holds_table(top, dialect)):
+        whole = "".join(top) + text.read(MAX_TEXT_CHARACTERS + 1)
+        return Content(iter([(1, {"text": whole})]))
+    return _delimited(top, lines, kind, dialect)
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
@@ -117,9 +112,7 @@ def _json_row(line: str) -> Any:
 
 
 def _parquet(file: IO[bytes]) -> Content:
-    import pyarrow.parquet as pq
-
-    parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    parquet = storage.open_parquet(file)
     batches = parquet.iter_batches(1024, use_threads=False)
     columns = {column.name: column.type for column in parquet.schema_arrow}
     rows = enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)
@@ -127,62 +120,73 @@ def _parquet(file: IO[bytes]) -> Content:
 
 
 def _excel(file: IO[bytes], dialect: Dialect) -> Content:
-    from python_calamine import CalamineWorkbook
-
-    book = CalamineWorkbook.from_filelike(file)
-    if dialect.sheet is not None and dialect.sheet not in book.sheet_names:
-        raise InputError(f"there is no sheet {dialect.sheet!r}, only {book.sheet_names}")
-    names = [dialect.sheet] if dialect.sheet else book.sheet_names
-    sheets = {
-        n: book.get_sheet_by_name(n, load_merged_cells=False).to_python(skip_empty_area=False)
-        for n in names
-    }
-    fitting = [n for n in names if _header_row(sheets[n][:_HEADER_WITHIN], dialect) is not None]
-    if len(fitting) > 1:
-        raise InputError(f"the sheets {fitting} all hold rows; choose one with --sheet")
-    rows = sheets[(fitting or names)[0]]
-    at = _header_row(rows[:_HEADER_WITHIN], dialect)
-    if at is None:
-        return _without_header(rows[:_HEADER_WITHIN], dialect)
-    cells = ([_shown(cell) for cell in row] for row in rows[at:])
-    content = _table(enumerate(cells, at + 1))
-    content.size = len(rows) - at - 1
+    rows, size, at = workbooks.read_sheet(file, dialect)
+    if not size:
+        return Content(iter(()), {})
+    content = _table(islice(enumerate(rows, 1), max(0, at), None), has_header=at >= 0)
+    content.size = size - at - 1
+    assert content.columns is not None
+    if dialect.cells == "format":
+        content.columns = dict.fromkeys(content.columns, workbooks.CELL)
+    elif dialect.cells == "type":
+        content.rows = iter(whole := list(content.rows))
+        good = [cells for _, cells in whole if isinstance(cells, dict) and cells]
+        content.columns = {c: workbooks.column_type(r[c] for r in good) for c in content.columns}
     return content
 
 
-def _shown(cell: Any) -> Any:
-    """Excel keeps every number as a float. One too long for that is refused if it is used."""
-    try:
-        return as_text("", cell)
-    except InputError:
-        return cell
+def _holds_table(top: list[str], dialect: Dialect) -> bool:
+    """Whether a `.txt` file starts with a header, and its lines have the same cells."""
+    if dialect.header is not None:
+        return True
+    starts = [line[:_SEEN_OF_A_LINE] for line in top]
+    split = find_separator(starts, dialect, csv.QUOTE_MINIMAL)
+    if split and split.header.sign and sum(map(bool, split.rows)) > 1:
+        is_first, headings = split.header.at == 0, [*map(spelling, split.headings)]
+        is_clear = split.separator == "\t" or (is_first and all(headings))  # prose has commas too
+        if is_clear and len(headings) > 1 and split.agreement > 0.8:
+            return True
+        if is_first and headings in (["name"], ["mention"]):
+            return True
+    tabs = [line.strip().count("\t") for line in starts if not line.isspace()]
+    if len(tabs) > 1 and min(tabs) > 0:
+        raise InputError(
+            "every line has a tab, as in a table; pass --format tsv if it is one, "
+            "or --format txt if it is a document"
+        )
+    return False
 
 
-def _delimited(lines: Iterator[str], kind: str, dialect: Dialect) -> Content:
-    top = list(islice(lines, _HEADER_WITHIN))
-    rough = [[c.strip(' "\r\n') for c in re.split(f"[{_SEPARATORS}]", s[:100_000])] for s in top]
-    at = _header_row(rough, dialect)
-    if at is None:
-        return _without_header(rough, dialect)
-    # The header is the one line that is sure to hold no prose, which misleads the sniffer.
-    try:
-        sniffed = csv.Sniffer().sniff(re.sub(r'"[^"]*"', "x", top[at][:100_000]), _SEPARATORS)
-        separator, padded = sniffed.delimiter, sniffed.skipinitialspace
-    except csv.Error:
-        separator, padded = _NO_SEPARATOR, False
-    csv.field_size_limit(MAX_ROW_CHARACTERS)
+def _delimited(top: list[str], rest: Iterator[str], kind: str, dialect: Dialect) -> Content:
+    quoting: Any = csv.QUOTE_NONE if kind == "unquoted-tsv" else csv.QUOTE_MINIMAL
+    if not (split := find_separator(top, dialect, quoting)):
+        if any(line.strip(' \t\r\n,;|"') for line in rest):
+            raise InputError(f"the first {len(top)} rows are empty; say where with --header ROW")
+        return Content(iter(()), {})
+    header = split.header.checked(split.rows, dialect)
+    at, headings = max(0, header), split.headings
+    is_list = len(headings) == 1 or (header < 0 and kind == "text" and split.separator != "\t")
+    separator = NO_SEPARATOR if is_list else split.separator
+    line = ""
     reader = csv.reader(
-        chain(top[at:], lines),
+        ((line := own) for own in chain(top[split.lines[at] :], rest)),
         delimiter=separator,
-        skipinitialspace=padded,
-        quoting=csv.QUOTE_NONE if kind == "unquoted-tsv" else csv.QUOTE_MINIMAL,
+        skipinitialspace=not is_list and all(cell.startswith(" ") for cell in headings[1:]),
+        quoting=quoting,
         strict=True,
     )
 
     def rows() -> Iterator[Numbered]:
-        number = at
+        number, fewest = at, len(headings) * (not is_list)
         try:
             for number, cells in enumerate(reader, at + 1):
+                if not all(map(is_missing, cells)):
+                    if len(cells) < fewest and line[-1] not in "\r\n":
+                        raise InputError(
+                            f"it ends in the middle of row {number}, as if it were cut short; "
+                            "if that row is whole, end its line"
+                        )
+                    fewest = min(fewest, len(cells))
                 yield number, cells
         except csv.Error as error:  # what follows cannot be told from the inside of a cell
             fix = (
@@ -193,46 +197,26 @@ def _delimited(lines: Iterator[str], kind: str, dialect: Dialect) -> Content:
                 f"if its quotes are plain text, {fix}"
             ) from None
 
-    return _table(rows())
+    return _table(rows(), has_header=header >= 0)
 
 
-def _header_row(rows: Sequence[Sequence[Any]], dialect: Dialect) -> int | None:
-    """The first row with a heading that we know, unless that is a title block's `Title: ...`."""
-    headings = dialect.headings | {spelling(column) for column in dialect.renamed.values()}
-    title_row, title_fields = None, 0
-    for at, row in enumerate(rows):
-        names = {spelling(cell) for cell in row if not is_missing(cell) and len(str(cell)) < 200}
-        fields = len(names & (FIELDS | headings))
-        after_gap = at > 0 and len(names) > 1 and all(map(is_missing, rows[at - 1]))
-        if (names & headings) - {"title"} and (fields > title_fields or after_gap):
-            return at
-        if "title" in names & headings and fields > title_fields:
-            title_row, title_fields = at, fields
-    return title_row
-
-
-def _without_header(rows: Sequence[Sequence[Any]], dialect: Dialect) -> Content:
-    filled = [[cell for cell in row if not is_missing(cell)] for row in rows]
-    if not any(filled):
-        return Content(iter(()), {})
-    wanted = [*dialect.renamed.values()] or sorted(dialect.headings & {"text", "mention", "name"})
-    raise InputError(
-        f"there is no column {' or '.join(wanted)}; the table starts with "
-        f"{next(filter(None, filled))!r:.200}. Name the column with --column, as in name=company"
-    )
-
-
-def _table(rows: Iterator[Numbered]) -> Content:
-    """Rows of cells, the first being the header."""
-    _, header = next(rows)
-    names: list[str] = []
-    for at, cell in enumerate(header, 1):
+def _table(rows: Iterator[Numbered], has_header: bool) -> Content:
+    """Rows of cells, of which the first is the header if there is one."""
+    if has_header:
+        _, header = next(rows)
+        width = max(at for at, cell in enumerate(header, 1) if not is_missing(cell))
+    else:
+        first = next(row for row in rows if not all(map(is_missing, row[1])))
+        rows, width = chain([first], rows), len(first[1])
+        header = [""] * width
+    names: dict[str, None] = {}
+    for at, cell in enumerate(header[:width], 1):
         name = str(cell).strip() or f"column_{at}"
         if name in names and spelling(name) in FIELDS:
             raise InputError(f"two columns are headed {name!r}")
-        names.append(f"{name}_{at}" if name in names else name)
-    width = max(at for at, cell in enumerate(header, 1) if not is_missing(cell))
-    del names[width:]
+        while name in names:
+            name = f"{name}_{at}"
+        names[name] = None
 
     def cells() -> Iterator[Numbered]:
         gaps: list[int] = []

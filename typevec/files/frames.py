@@ -36,6 +36,7 @@ class FrameSource(Source):
     def _open(self, path: Path) -> Iterator[tuple[formats.Content, Any]]:
         columns = {column.name: _plain(column.type) for column in self._table.schema}
         rows = chain.from_iterable(batch.to_pylist() for batch in self._table.to_batches(1024))
+        self._say_where_names_are([*columns])
         yield formats.Content(enumerate(rows), columns), None
 
 

@@ -1,13 +1,14 @@
 """What a Python caller passes, as the rows that files give."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any
 
 from typevec.errors import InputError
 from typevec.files.rows import Purpose, Row, RowParser
 from typevec.records import Entity, Item, Mention
+from typevec.support.chunks import chunks
 
-_CHUNK_CHARACTERS = 8_000_000
 _LONGEST_RUN = 50_000  # of rows with one text, past which they are cut all the same
 
 
@@ -58,43 +59,18 @@ def weight_of(row: Row) -> int:
     return max(1, len(row.items) + given // 4 + len(row.text) // 100)
 
 
+def text_of(row: Row) -> str:
+    return _text(row.items[0]) if row.items else row.text
+
+
 def row_chunks(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
     """One or more chunks of about `size` items. Neighbouring rows with one text stay together."""
-    chunk: list[Row] = []
-    weight = characters = 0
-    previous = None
-    for row in rows:
-        first = row.items[0] if row.items else None
-        text = (
-            first.text if isinstance(first, Mention) else first.description if first else row.text
-        )
-        goes_on = text == previous and weight < _LONGEST_RUN
-        if (weight >= size or characters > _CHUNK_CHARACTERS) and not goes_on:
-            yield chunk
-            chunk, weight, characters = [], 0, 0
-        chunk.append(row)
-        weight += weight_of(row)
-        characters += 0 if text is previous else len(text)
-        previous = text
-    yield chunk
+    return chunks(rows, lambda row: (text_of(row), weight_of(row)), repeat(size), _LONGEST_RUN)
 
 
 def item_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    """Cut a stream into chunks of bounded length and of bounded text."""
-    chunk: list[Item] = []
-    characters = 0
-    previous = None
-    for item in as_items(items):
-        text = item.text if isinstance(item, Mention) else item.description
-        if text is not previous:  # a document's mentions share their text
-            if characters > _CHUNK_CHARACTERS:
-                yield chunk
-                chunk, characters = [], 0
-            characters += len(text)
-            previous = text
-        chunk.append(item)
-        if len(chunk) >= size:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk
+    return filter(None, chunks(as_items(items), lambda item: (_text(item), 1), repeat(size)))
+
+
+def _text(item: Item) -> str:
+    return item.text if isinstance(item, Mention) else item.description

@@ -11,8 +11,9 @@ import orjson
 import pyarrow as pa
 
 from typevec.files.rows import Row
+from typevec.files.workbooks import CELL, typed_value
 from typevec.records import Entity
-from typevec.vectors import TypeVectors
+from typevec.vectors import TEXT_CHECKSUM, TypeVectors
 
 _KEYS = pa.schema(
     {"id": pa.string(), "start": pa.int64(), "end": pa.int64(), "mention": pa.string()}
@@ -58,7 +59,7 @@ def _clashes(name: str, columns: Mapping[str, Any]) -> bool:
     flat = {"entity", "entity_name", "confidence", "cosine"}
     if "type_ids" in columns:
         flat = {"type", "probability", "types"}
-    flat |= {"candidates", "neighbors", "shared_types", "rules"}
+    flat |= {"candidates", "neighbors", "shared_types", "rules", "type_ids", TEXT_CHECKSUM}
     return name in {c.casefold() for c in columns} | flat or (rank.isdigit() and stem in flat)
 
 
@@ -66,8 +67,14 @@ def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
     if kind == pa.json_():
         return pa.array([None if v is None else to_json(v).decode() for v in values], kind)
     if kind == pa.string():
-        values = [v if v is None or isinstance(v, str) else to_json(v).decode() for v in values]
+        values = [v if v is None or isinstance(v, str) else _as_text(v) for v in values]
+    elif kind == CELL or pa.types.is_primitive(kind):
+        values = [typed_value(value, kind) for value in values]
     return pa.array(values, kind)
+
+
+def _as_text(value: Any) -> str:
+    return to_json(value).decode() if isinstance(value, list | dict | bool) else str(value)
 
 
 def to_json(value: Any) -> bytes:
@@ -79,6 +86,7 @@ def nested_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
     vectors = TypeVectors.from_arrow(table) if "type_ids" in table.column_names else None
     names = _as_array(vectors.types) if vectors else None
     if vectors is not None:
+        table = table.select([name for name in table.column_names if name != TEXT_CHECKSUM])
         at = table.column_names.index("type_ids")
         table = table.set_column(at, "types", pa.nulls(len(table))).drop_columns("probabilities")
     as_json = [column.name for column in table.schema if column.type == pa.json_()]
@@ -121,7 +129,7 @@ def flat_columns(schema: pa.Schema) -> list[str]:
         elif column.name in _RANKED:
             names = [f.name for f in column.type.value_type if f.name not in _NESTED_ONLY]
             columns += [_ranked(name, rank) for rank in ranks for name in names]
-        elif column.name != "probabilities" or "type_ids" not in schema.names:
+        elif column.name not in ("probabilities", TEXT_CHECKSUM) or "type_ids" not in schema.names:
             columns.append(column.name)
     return list(dict.fromkeys(columns))
 
@@ -131,22 +139,30 @@ _NESTED_ONLY = ("other_types", "signals")
 
 def flat_rows(table: pa.Table, header: Sequence[str]) -> Iterator[list[Any]]:
     """Rows with one value a cell. Beside a NIL, the candidates start at rank 2."""
+    whole = {column.name for column in table.schema if column.type == CELL}
+
+    def cells(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
+        return [
+            to_json(v).decode() if isinstance(v, list | dict) and name not in whole else v
+            for name, v in zip(names, map(row.get, names), strict=True)
+        ]
+
     if "type_ids" in table.column_names:  # hundreds of cells a row, which need no names
         ranks, at = int(table.schema.metadata[b"ranks"]), header.index("type")
         before, after, blanks = header[:at], header[at + 2 * ranks :], [None] * 2 * ranks
         for row in nested_rows(table):
             types = [*chain.from_iterable(row["types"].items()), *blanks][: 2 * ranks]
-            yield _flat_cells(row, before) + types + _flat_cells(row, after)
+            yield cells(row, before) + types + cells(row, after)
         return
     for row in nested_rows(table):
         ranked = next(row.pop(name) for name in _RANKED if name in row) or []
         for rank, entry in enumerate(ranked, 2 if row.get("entity", "") is None else 1):
-            row |= {_ranked(name, rank): value for name, value in entry.items()}
-        yield _flat_cells(row, header)
-
-
-def _flat_cells(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
-    return [to_json(v).decode() if isinstance(v, list | dict) else v for v in map(row.get, names)]
+            row |= {
+                _ranked(name, rank): value
+                for name, value in entry.items()
+                if name not in _NESTED_ONLY
+            }
+        yield cells(row, header)
 
 
 def rounded(values: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from typevec.files.fields import (
     field_columns,
     is_missing,
     spelling,
+    table_columns,
 )
 from typevec.records import (
     MAX_CANDIDATES,
@@ -75,14 +76,14 @@ class RowParser:
     def __post_init__(self) -> None:
         if unknown := set(self.renamed) - FIELDS:
             raise InputError(
-                f"--column: there is no field {unknown.pop()!r}; write FIELD=COLUMN, as in text=body"
+                f"there is no field {unknown.pop()!r}; the fields are {', '.join(sorted(FIELDS))}"
             )
 
     def __call__(self, cells: object, number: int, *, in_table: bool = False) -> Row:
         """`number` is the default id. In a table that is being linked, a name may be blank."""
         if not isinstance(cells, Mapping):
             raise InputError(f"a row must be an object with fields, not {type(cells).__name__}")
-        columns, context_columns, kept_columns = self._layout(tuple(cells))
+        columns, context_columns, kept_columns = self._layout(tuple(cells), in_table)
         fields = {name: cells[column] for name, column in columns.items()}
         context = [as_text(c, cells[c]).strip() for c in context_columns if c is not None]
         row = self._parse(fields, number, context, in_table)
@@ -103,25 +104,29 @@ class RowParser:
             mentions, list
         ) else 1
 
-    def _layout(self, columns: tuple[Any, ...]) -> tuple[Fields, list[Any], list[Any]]:
-        if (layout := self._layouts.get(columns)) is None:
+    def _layout(
+        self, columns: tuple[Any, ...], in_table: bool = False
+    ) -> tuple[Fields, list[Any], list[Any]]:
+        if (layout := self._layouts.get((columns, in_table))) is None:
             spelt = {spelling(column): column for column in columns}
             context, kept = (
                 [name if name in columns else spelt.get(spelling(name)) for name in names]
                 for names in (self.context, self.kept)
             )
-            layout = field_columns(columns, self.renamed), context, kept
+            find = table_columns if in_table else field_columns
+            layout = find(columns, self.renamed), context, kept
             if len(self._layouts) < 1000:
-                self._layouts[columns] = layout
+                self._layouts[columns, in_table] = layout
         return layout
 
     def _parse(self, fields: Fields, number: int, context: list[str], in_table: bool) -> Row:
         if self.purpose == "entities":
             return _entity_row(fields, context)
         given_id = _id(fields)
-        row_id = given_id or str(number)
-        text = _text(fields)
         linking = self.purpose == "link"
+        # In a column of ids, a row's number could be another row's id.
+        row_id = given_id or ("" if linking and in_table and "id" in fields else str(number))
+        text = _text(fields)
         title = as_text("document_title", fields.get("document_title"))
 
         def single(text: str, start: int, end: int, kind: Any = "spans") -> Row:

@@ -2,6 +2,7 @@
 
 import codecs
 import glob
+import logging
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,22 +15,25 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from typevec.errors import InputError, TypevecError
-from typevec.files import formats
+from typevec.files import formats, workbooks
 from typevec.files.fields import (
-    INPUT_FIELDS,
-    SHAPE_FIELDS,
     as_text,
-    field_columns,
     is_missing,
+    likely_names,
     spelling,
+    table_columns,
 )
+from typevec.files.headers import Dialect
 from typevec.files.rows import Purpose, Row, RowParser
 from typevec.records import Entity, UniqueIds
 from typevec.support import storage
 from typevec.support.storage import StrPath
 
+log = logging.getLogger(__name__)
+
 STDIN = Path("-")
 _SAMPLE_ROWS = 1000
+_ROWS_A_CHECK = 64
 
 Reject = Callable[[dict[str, Any]], None]
 
@@ -45,6 +49,7 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     sheet: str | None = None
     limit: int | None = None
+    header: int | None = None
 
 
 class Record(NamedTuple):
@@ -62,29 +67,38 @@ class Record(NamedTuple):
 
 
 class Source:
-    """`kept` has the type of each column that comes back beside the results."""
+    """`kept` has the type of each column that comes back beside the results.
 
-    def __init__(self, path: StrPath, purpose: Purpose, options: ReadOptions | None = None) -> None:
+    `output` is the format that they go to, which decides how much of a cell's type they keep.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        purpose: Purpose,
+        options: ReadOptions | None = None,
+        output: str | None = None,
+    ) -> None:
         self.options = options = options or ReadOptions()
         self.purpose = purpose
         self.path = Path(path)
         self.files = self._find_files()
+        self.is_stream = not all(f.is_file() and f != STDIN for f in self.files)  # read only once
+        self._states = {} if self.is_stream else {file: _state(file) for file in self.files}
         self.fraction = 0.0  # of the input that has been read, where that is known
         try:
             codecs.lookup(options.encoding)
         except LookupError:
             raise InputError(f"unknown encoding {options.encoding!r}") from None
-        headings = frozenset({"name", "title"}) if purpose == "entities" else SHAPE_FIELDS
-        self._dialect = formats.Dialect(options.encoding, options.sheet, headings, options.columns)
+        headings = frozenset({"name", "title"}) if purpose == "entities" else Dialect.headings
+        cells: Any = {"excel": "format", "parquet": "type"}.get(output or "", "text")
+        self._dialect = Dialect(
+            options.encoding, options.sheet, headings, options.columns, options.header, cells
+        )
         self._stream: tuple[formats.Content, IO[bytes]] | None = None
         RowParser(purpose, options.columns)  # refuses an unknown field before any file is read
         self.kept = self._choose_columns()
         self.parser = RowParser(purpose, options.columns, options.context_columns, [*self.kept])
-
-    @property
-    def is_stream(self) -> bool:
-        """Whether it can be read only once."""
-        return not all(file.is_file() and file != STDIN for file in self.files)
 
     def checksum(self) -> str:
         """Of the files' content. A stream's is never the same twice."""
@@ -93,7 +107,9 @@ class Source:
         return storage.checksum_of("".join(map(storage.checksum, self.files)).encode())
 
     def records(self) -> Iterator[Record]:
-        return islice(self._records(), self.options.limit)
+        """None is given out before it is known to come from the file as it was at the start."""
+        yield from islice(self._records(), self.options.limit)
+        self.fraction = 1.0
 
     def rows(
         self, reject: Reject | None = None, check: Callable[[Row], object] | None = None
@@ -111,7 +127,7 @@ class Source:
         ids.check()
 
     def _find_files(self) -> list[Path]:
-        return _expand(self.path, self.options.format)
+        return expand(self.path, self.options.format)
 
     def _records(self) -> Iterator[Record]:
         sizes = [0 if self.is_stream else path.stat().st_size for path in self.files]
@@ -120,7 +136,7 @@ class Source:
             name = _label(path)
             with self._open(path) as (content, raw):
                 in_table = content.columns is not None
-                for count, (row, cells) in enumerate(content.rows, 1):
+                for count, (row, cells) in enumerate(self._unchanged(path, content.rows), 1):
                     if cells == {} and content.columns:  # a gap in a single column
                         if self.purpose != "link":
                             continue
@@ -134,12 +150,29 @@ class Source:
                     yield Record(name, row, number, cells, in_table)
                     number += 1
             done += size
-        self.fraction = 1.0
+
+    def _unchanged(self, path: Path, rows: Iterator[Any]) -> Iterator[Any]:
+        if path not in self._states:
+            yield from rows
+            return
+        while True:
+            try:
+                some = list(islice(rows, _ROWS_A_CHECK))
+            finally:  # a change is the cause of whatever else went wrong
+                if _state(path) != self._states[path]:
+                    raise InputError("it changed while it was being read; run the command again")
+            if not some:
+                return
+            yield from some
 
     @contextmanager
     def _open(self, path: Path) -> Iterator[tuple[formats.Content, IO[bytes]]]:
         kind, compression = formats.split_extension(path)
-        kind = self.options.format or kind or ("jsonl" if self.is_stream else None)
+        kind = (
+            self.options.format
+            or ("text" if kind == "txt" else kind)
+            or ("jsonl" if self.is_stream else None)
+        )
         if kind is None:
             raise InputError(f"{path}: unknown format; pass --format {'|'.join(formats.FORMATS)}")
         try:
@@ -166,11 +199,32 @@ class Source:
 
     def _read(self, raw: IO[bytes], kind: str, compression: str | None) -> formats.Content:
         file = formats.COMPRESSIONS[compression](raw, "rb") if compression else raw
-        return formats.read(file, kind, self._dialect)
+        content = formats.read(file, kind, self._dialect)
+        if content.columns:
+            self._say_where_names_are([*content.columns])
+        return content
+
+    def _say_where_names_are(self, columns: list[str]) -> None:
+        renamed = self.options.columns
+        used = table_columns(columns, renamed)
+        if "name" in used and "name" not in renamed and spelling(used["name"]) != "name":
+            log.info("Taking the names from the column %r", used["name"])
+        prose = used.get("text") or used.get("context")
+        is_plain = prose and not used.keys() & {"name", "mention", "mentions", "start"}
+        others = [*likely_names(columns), *filter(None, [used.get("title")])]
+        if is_plain and others and self.purpose == "link" and not renamed:
+            log.warning(
+                "Finding names in the column %r; to link %r instead, pass --column %r",
+                *(prose, others[0], f"name={others[0]}"),
+            )
 
     def _choose_columns(self) -> dict[str, pa.DataType]:
         options = self.options
-        named = [*options.columns.values(), *options.context_columns, *(options.keep or ())]
+        named = [
+            *filter(None, options.columns.values()),
+            *options.context_columns,
+            *(options.keep or ()),
+        ]
         if not named and (self.purpose != "link" or options.keep is not None):
             return {}
         in_tables: dict[str, pa.DataType] = {}
@@ -181,16 +235,14 @@ class Source:
                 if own is None:
                     own = _json_columns(content) if named else {}
                 else:
-                    used = field_columns(own, options.columns)
-                    if "name" in used:
-                        used.pop("title", None)
-                    inputs = {c for f, c in used.items() if f in INPUT_FIELDS - _WORTH_KEEPING}
-                    in_tables |= {c: kind for c, kind in own.items() if c not in inputs}
+                    repeated = _repeated(own, table_columns([*own], options.columns))
+                    in_tables |= {c: kind for c, kind in own.items() if c not in repeated}
                 spelt = {spelling(column) for column in own}
                 if own and (missing := [n for n in named if spelling(n) not in spelt]):
                     raise InputError(f"there is no column {missing[0]!r}, only {list(own)}")
             for column, kind in own.items():  # files that disagree on a type meet in text
-                columns[column] = kind if columns.get(column, kind) == kind else pa.string()
+                mixed = workbooks.CELL if self._dialect.cells == "format" else pa.string()
+                columns[column] = kind if columns.get(column, kind) == kind else mixed
         if options.keep is None:
             return {c: columns[c] for c in in_tables} if self.purpose == "link" else {}
         by_spelling = {spelling(column): column for column in columns}
@@ -198,8 +250,17 @@ class Source:
         return {column: columns.get(column, pa.string()) for column in kept}
 
 
-# Inputs that the results do not repeat, and that a reader of a linked sheet needs beside them.
-_WORTH_KEEPING = {"text", "context", "name", "title", "description", "aliases", "document_title"}
+def _repeated(columns: Mapping[str, pa.DataType], used: Mapping[str, str]) -> set[str]:
+    """The columns that the results give back whole, under the same heading."""
+    own = {"id"} | ({"mention"} if "name" not in used and "title" not in used else set())
+    if {"text", "context"} & used.keys() and {"start", "end"} <= used.keys():
+        own |= {"start", "end"}
+    texts = (pa.string(), pa.large_string(), pa.string_view())
+    return {
+        column
+        for name, column in used.items()
+        if name in own and spelling(column) == name and (name != "id" or columns[column] in texts)
+    }
 
 
 def valid_rows(
@@ -230,7 +291,7 @@ def read_columns(path: Path, names: Sequence[str]) -> Iterator[tuple[str, list[s
     """The place and the named cells of each row of a small table, by default a TSV file."""
     kind = formats.split_extension(path)[0]
     source = Source(path, "embed", ReadOptions(format=kind if kind not in (None, "txt") else "tsv"))
-    source._dialect = formats.Dialect(renamed=dict(zip(names, names, strict=True)))
+    source._dialect = Dialect(renamed=dict(zip(names, names, strict=True)))
     for record in source.records():
         if isinstance(record.cells, InputError):
             raise InputError(f"{record.place}: {record.cells.args[0]}")
@@ -262,11 +323,19 @@ def _position(raw: IO[bytes], size: int) -> int:
     return size if raw.closed else raw.tell()
 
 
+def _state(path: Path) -> tuple[int, ...] | None:
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
 def _label(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def _expand(source: Path, kind: str | None) -> list[Path]:
+def expand(source: Path, kind: str | None) -> list[Path]:
     path = source.expanduser()
     if path == STDIN or (path.exists() and not path.is_dir()):
         return [path]

@@ -15,10 +15,10 @@ import pyarrow as pa
 from typevec.errors import InputError
 from typevec.files.formats import COMPRESSIONS, split_extension
 from typevec.files.results import flat_columns, flat_rows, nested_rows, to_json
+from typevec.files.workbooks import write_sheet
 from typevec.support import storage
 
 _NUMBER = re.compile(r"[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?%?")
-_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
 def output_format(path: Path) -> tuple[str, str | None]:
@@ -54,7 +54,7 @@ def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
         if kind == "parquet":
             _write_parquet(file, schema, tables)
         elif kind == "excel":
-            _write_excel(file, _cells(schema, tables))
+            write_sheet(file, _cells(schema, tables))
         else:
             _write_delimited(file, _cells(schema, tables), "," if kind == "csv" else "\t")
 
@@ -91,6 +91,7 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
         file,
         schema,
         compression="zstd",
+        write_page_checksum=True,
         use_dictionary=[*repetitive, "type_ids.list.element"],
         use_byte_stream_split=["probabilities.list.element"] * ("type_ids" in schema.names),
     ) as writer:
@@ -108,7 +109,8 @@ def _cells(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[list[Any]]
 def _write_delimited(file: IO[bytes], rows: Iterable[list[Any]], separator: str) -> None:
     text = io.TextIOWrapper(file, "utf-8", newline="")
     csv.writer(text, delimiter=separator).writerows(
-        [_inert(c) if type(c) is str and not c[:1].isalnum() else c for c in row] for row in rows
+        [_inert(c) if isinstance(c, str) and not c[:1].isalnum() else c for c in row]
+        for row in rows
     )
     text.detach()
 
@@ -118,22 +120,3 @@ def _inert(cell: str) -> str:
     if cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in tuple("=+-@"):
         return cell if _NUMBER.fullmatch(cell.strip(" ")) else f"'{cell}"
     return cell
-
-
-def _write_excel(file: IO[bytes], rows: Iterable[list[Any]]) -> None:
-    import xlsxwriter
-
-    with xlsxwriter.Workbook(file, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
-        sheet = book.add_worksheet()
-        for number, row in enumerate(rows):
-            longest = max((len(cell) for cell in row if isinstance(cell, str)), default=0)
-            if number >= _EXCEL_ROWS or len(row) > _EXCEL_COLUMNS or longest > _EXCEL_CHARACTERS:
-                raise InputError(
-                    f"row {number + 1} does not fit Excel's {_EXCEL_ROWS:,} rows, {_EXCEL_COLUMNS:,} "
-                    f"columns and {_EXCEL_CHARACTERS:,} characters a cell; write .csv or .parquet"
-                )
-            for column, cell in enumerate(row):
-                if isinstance(cell, int | float):
-                    sheet.write(number, column, cell)
-                elif cell is not None:  # `write` would take some text for a formula or a link
-                    sheet.write_string(number, column, str(cell))

@@ -1,23 +1,33 @@
 """Vectors that `embed` has already written, handed out in step with their entities."""
 
+import logging
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
+from typevec.index.sparse import normalise, pair_cosines
+from typevec.records import Entity, text_checksum
 from typevec.support import storage
-from typevec.vectors import TypeVectors, shard_files
+from typevec.vectors import TEXT_CHECKSUM, TypeVectors, shard_files
+
+log = logging.getLogger(__name__)
+
+_SAMPLED = 100  # one entity in so many, after the first batch
+_SAME_COSINE = 0.93  # another device or precision stays above it
 
 
 class Embedded:
     """`sample` has no rows, and says what made the vectors."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, encoder: Encoder) -> None:
+        self._path, self._encoder, self._taken = path, encoder, 0
         files = shard_files(path)
         with storage.reading(path, "file of vectors"):
             self._waiting = pq.read_schema(files[0]).empty_table()
@@ -41,7 +51,32 @@ class Embedded:
                 f"{self._path} has a vector of {rows['id'][at].as_py()!r} where the entity "
                 f"{text['id'][at].as_py()!r} comes; embed these same entities, in this order"
             )
-        return TypeVectors.from_arrow(rows)
+        vectors = TypeVectors.from_arrow(rows)
+        for at in self._stale(rows, vectors, text)[:1].tolist():
+            raise InputError(
+                f"{self._path} has a vector of another description of {text['id'][at].as_py()!r}; "
+                "embed the entities again"
+            )
+        self._taken += len(text)
+        return vectors
+
+    def _stale(self, rows: pa.Table, vectors: TypeVectors, text: pa.RecordBatch) -> np.ndarray:
+        """The places of the entities whose text is not the one that was embedded."""
+        texts = list(zip(text["name"].to_pylist(), text["description"].to_pylist(), strict=True))
+        if TEXT_CHECKSUM in rows.column_names:
+            checksums = [text_checksum(*own) for own in texts]
+            return np.flatnonzero(rows[TEXT_CHECKSUM].to_numpy() != checksums)
+        if not self._taken:
+            log.warning(
+                "%s does not record its entities' text, so a sample is embedded again to check it",
+                self._path,
+            )
+        sample = np.arange(0, len(texts), _SAMPLED if self._taken else 1)
+        stored = normalise(vectors[sample], None)[0]
+        entities = [Entity(*texts[at]) for at in sample]
+        fresh = normalise(self._encoder.embed(entities, top_k=self.top_k), None)[0]
+        places = np.arange(len(sample))
+        return sample[pair_cosines(fresh, places, stored, places) < _SAME_COSINE]
 
     def finish(self) -> None:
         if len(self._waiting) or any(len(batch) for batch in self._batches):
@@ -49,7 +84,7 @@ class Embedded:
 
     def _read(self, file: Path) -> Iterator[pa.RecordBatch]:
         with storage.reading(file, "file of vectors"):
-            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            parquet = storage.open_parquet(file)
             if parquet.schema_arrow.metadata != self._waiting.schema.metadata:
                 raise InputError(f"{file} was made by another model, or with other options")
             yield from parquet.iter_batches(8192)

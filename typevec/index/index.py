@@ -1,10 +1,10 @@
 """The index: built from entities, searched by type vector, changed in place, saved atomically."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,14 +22,16 @@ from typevec.index.segment import TEXT_ROWS, Block, from_text, to_text, write_se
 from typevec.index.sparse import UnitVectors, normalise
 from typevec.index.store import Header, Part
 from typevec.model.folder import BUILT_IN
-from typevec.model.masks import key_of, unknown_type
-from typevec.model.type_names import TypeIds
+from typevec.model.masks import key_of
+from typevec.model.type_names import type_ids
 from typevec.records import Entity, UniqueIds
 from typevec.support import storage
 from typevec.vectors import Origin, TypeVectors
 
 if TYPE_CHECKING:
     from typevec.embedding.encoder import Encoder
+
+log = logging.getLogger(__name__)
 
 SEGMENT_ROWS = 4096 * TEXT_ROWS  # bounds the memory of a build, however many entities it has
 _MOST_DEAD = 0.1  # of a segment, before it is written again without them
@@ -68,7 +70,7 @@ class Index:
         With `folder`, it is built there and saved, with no copy in a temporary folder. `vectors`
         is what `typevec embed` wrote for these entities. `exact` builds no approximate search.
         """
-        embedded = None if vectors is None else Embedded(Path(vectors))
+        embedded = None if vectors is None else Embedded(Path(vectors), encoder)
         sources = encoder.mentions.source, encoder.entities.source
         top_k = embedded.top_k if embedded else encoder.top_k
         index = cls(Header(encoder.origin, *sources, top_k, exact, encoder.types, encoder.mask))
@@ -129,9 +131,16 @@ class Index:
                     f"{folder} has changed since it was loaded, and saving would undo that; "
                     "load it again, or make changes inside `Index.editing`"
                 )
+            replaced = None if known else store.describe(folder)
+            if replaced and not len(self):
+                raise InputError(
+                    f"there are no entities, so {folder} stays as it is, with {replaced}"
+                )
             self._revisions[folder.resolve()] = store.commit(
                 folder, self.header, self.catalogue.parts
             )
+            if replaced:
+                log.warning("Replaced the index in %s, which had %s", folder, replaced)
 
     @property
     def revision(self) -> str:
@@ -242,15 +251,8 @@ class Index:
     def normalise(self, vectors: TypeVectors) -> Block:
         return normalise(vectors, self._weights)
 
-    @cached_property
-    def _type_ids(self) -> TypeIds:
-        return TypeIds(self.header.types)
-
     def type_id(self, name: str) -> int:
-        types = self.header.types
-        type_id = types.index(name) if name in types else self._type_ids.get(name)
-        if type_id is None:
-            raise unknown_type(name, types)
+        type_id = type_ids(self.header.types).require(name)
         if self._weights is not None and not self._weights[type_id]:
             raise InputError(f"the index's mask drops the type {name!r}")
         return type_id

@@ -69,6 +69,20 @@ def revision_of(folder: Path) -> str | None:
     return storage.read_manifest(folder, "index", FORMAT_VERSION).get("revision")
 
 
+def describe(folder: Path) -> str | None:
+    """In words, what would be lost if the index there were replaced."""
+    if not storage.manifest_path(folder, "index").exists():
+        return None
+    try:
+        with storage.reading(folder, "index"):
+            fields = storage.read_manifest(folder, "index", FORMAT_VERSION)
+            size = sum(entry["rows"] - len(entry["removed"]) for entry in fields["segments"])
+            calibration = " and a calibration" * bool(fields["scoring"])
+    except FormatError:
+        return "entities that this typevec cannot read"
+    return f"{size:,} entities{calibration}" if size else None
+
+
 def _open(folder: Path, fields: dict[str, Any], thorough: bool) -> tuple[str, Header, list[Part]]:
     if fields.pop("checksum") != _checksum(fields):
         raise ValueError("its manifest has changed")

@@ -1,6 +1,9 @@
 """`nlp.add_pipe("typevec")`: links `doc.ents`, and gives each its types."""
 
+import shutil
 from collections.abc import Iterable, Iterator
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +13,90 @@ from spacy.util import minibatch
 
 from typevec.embedding.encoder import ModelOptions
 from typevec.files.rows import Row
-from typevec.jobs.building import open_linker
+from typevec.jobs.building import KnowledgeBase, open_linker
+from typevec.linking.linker import Linker
 from typevec.linking.links import to_links
+from typevec.model.folder import BUILT_IN
 from typevec.model.rules import Rules
 from typevec.records import Mention, is_blank
+from typevec.support import storage
+from typevec.support.storage import StrPath
 
 _DEFAULTS = {"kb": None, "model": None, "device": "auto", "precision": "auto", "rules": None}
 _NUMERIC = ["CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"]
 
 
+@dataclass(frozen=True)
+class Places:
+    """Where the component's files are. `model` may be a hub name."""
+
+    kb: str | None
+    model: str | None
+    rules: str | None
+
+    def absolute(self) -> "Places":
+        own = (str(Path(p).resolve()) if p and Path(p).exists() else p for p in astuple(self))
+        return Places(*own)
+
+
 class TypevecComponent:
-    """Sets `kb_id_` (empty for NIL), and on `span._`: `types`, `link_confidence`, `link_candidates`."""
+    """Sets `kb_id_` (empty for NIL), and on `span._`: `types`, `link_confidence`, `link_candidates`.
+
+    It opens its files on first use, since a saved pipeline says where they are only after that
+    pipeline's components have been made.
+    """
 
     def __init__(
         self,
-        kb: str | None,
+        places: Places,
         models: ModelOptions,
         min_confidence: float | None,
         top_types: int,
         skip_labels: Iterable[str],
     ) -> None:
-        with open_linker(Path(kb) if kb else None, models, min_confidence=min_confidence) as linker:
-            self.linker = linker
+        self._places, self._models, self._min_confidence = places.absolute(), models, min_confidence
         self._top_types, self._skipped = top_types, set(skip_labels)
         for name in ("types", "link_confidence", "link_candidates"):
             if not Span.has_extension(name):
                 Span.set_extension(name, default=None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the files for itself."""
+        settings = self._models, self._min_confidence, self._top_types, self._skipped
+        return type(self), (self._places, *settings)
+
+    @cached_property
+    def linker(self) -> Linker:
+        kb, model, rules = astuple(self._places)
+        models = replace(self._models, model=model, rules=Rules.load(rules) if rules else None)
+        known = KnowledgeBase(Path(kb)) if kb else None
+        with open_linker(known, models, min_confidence=self._min_confidence) as linker:
+            return linker
+
+    def to_disk(self, path: StrPath, exclude: Iterable[str] = ()) -> None:
+        """Store the index, the rules and any model but the built-in one in the pipeline's folder."""
+        folder, linker = Path(path), self.linker
+        folder.mkdir(parents=True, exist_ok=True)
+        if linker.has_index:
+            linker.index.save(folder / "kb")
+        model = linker.encoder.model.folder
+        sources = {"model": None if model == BUILT_IN else model, "rules.toml": self._places.rules}
+        for name, source in sources.items():
+            if source and Path(source).resolve() == (folder / name).resolve():
+                continue
+            storage.remove(folder / name)
+            if source:
+                with storage.atomic(folder / name) as scratch:
+                    (shutil.copytree if name == "model" else shutil.copyfile)(source, scratch)
+
+    def from_disk(self, path: StrPath, exclude: Iterable[str] = ()) -> "TypevecComponent":
+        names = {"kb": "kb", "model": "model", "rules": "rules.toml"}
+        stored = {
+            k: str(Path(path, name)) for k, name in names.items() if Path(path, name).exists()
+        }
+        self._places = replace(self._places, **stored).absolute()
+        self.__dict__.pop("linker", None)
+        return self
 
     def __call__(self, doc: Doc) -> Doc:
         return next(self.pipe([doc]))
@@ -90,7 +151,7 @@ def make_component(
     top_types: int,
     skip_labels: list[str],
 ) -> Any:
-    models = ModelOptions(
-        model, None, device, precision, rules=Rules.load(rules) if rules else None
+    models = ModelOptions(device=device, precision=precision)
+    return TypevecComponent(
+        Places(kb, model, rules), models, min_confidence, top_types, skip_labels
     )
-    return TypevecComponent(kb, models, min_confidence, top_types, skip_labels)

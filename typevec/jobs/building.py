@@ -5,17 +5,17 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from typevec.embedding.encoder import ModelOptions
-from typevec.errors import FormatError, InputError
-from typevec.files.source import Source
+from typevec.errors import FormatError, InputError, KnowledgeBaseError
+from typevec.files.source import ReadOptions, Source
 from typevec.index import store
 from typevec.index.index import Index
 from typevec.index.segment import TEXT_ROWS
-from typevec.jobs.bulk import JobOptions, Report, Status, refuse_overwriting, run_job
+from typevec.jobs.bulk import JobOptions, Report, Status, run_job
 from typevec.jobs.streaming import counting, rejecting
 from typevec.jobs.task import Task
 from typevec.linking.linker import Linker
@@ -36,12 +36,11 @@ def build_index(
     exact: bool = False,
     report: Report = lambda status: None,
 ) -> Status:
-    refuse_overwriting([options.rejects], [*source.files, *options.protected])
     store.check_place(folder)
     status, shards = Status(), None
-    if vectors is None and not source.is_stream:
-        # Bad rows and duplicates are met now, and not after hours of embedding.
-        deque(source.entities((lambda bad: None) if options.rejects else None), 0)
+    skip = (lambda bad: None) if options.rejects else None
+    # The last entity is asked for, so that bad rows are met now and not after hours of embedding.
+    if vectors is None and not source.is_stream and deque(source.entities(skip), 1):
         vectors = shards = folder.resolve().with_name(f".{folder.resolve().name}.job")
         status = run_job(
             Task("embed", models), source, shards, options, sharded=True, report=report
@@ -63,27 +62,45 @@ def build_index(
     return status
 
 
+@dataclass(frozen=True)
+class KnowledgeBase:
+    """An index's folder, or entities and how to read them."""
+
+    path: Path
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def is_index(self) -> bool:
+        return storage.manifest_path(self.path, "index").exists()
+
+
 @contextmanager
 def as_index(
-    kb: Path | None, models: ModelOptions, parent: Path | None = None
+    kb: KnowledgeBase | None, models: ModelOptions, parent: Path | None = None
 ) -> Iterator[tuple[str | None, str | None]]:
     """The folder of `kb` if it is an index. For entities, a temporary one and their checksum."""
-    if kb is None or storage.manifest_path(kb, "index").exists():
-        yield str(kb.resolve()) if kb else None, None
+    if kb is None or kb.is_index:
+        yield str(kb.path.resolve()) if kb else None, None
         return
-    if any(kb.glob("segment-*")):
-        raise FormatError(f"{kb}: this index is damaged or unfinished (it has no manifest)")
-    source = Source(kb, "entities")
+    if any(kb.path.glob("segment-*")):
+        raise FormatError(f"{kb.path}: this index is damaged or unfinished (it has no manifest)")
     encoder = replace(models, device=models.device.partition(",")[0]).load(quiet=True)
     with tempfile.TemporaryDirectory(prefix=".typevec-", dir=parent) as folder:
-        size = len(Index.build(source.entities(), encoder, folder=folder, progress=_advise))
+        try:
+            source = Source(kb.path, "entities", kb.reading)
+            key = source.checksum()
+            if kb.reading != ReadOptions():
+                key += storage.checksum_of(repr(kb.reading).encode())
+            size = len(Index.build(source.entities(), encoder, folder=folder, progress=_advise))
+        except InputError as error:
+            raise KnowledgeBaseError(*error.args) from None
         if not size:
-            raise InputError(f"{kb} holds no entities")
-        yield folder, source.checksum()
+            raise InputError(f"{kb.path} holds no entities")
+        yield folder, key
 
 
 @contextmanager
-def open_linker(kb: Path | None, models: ModelOptions, **options: Any) -> Iterator[Linker]:
+def open_linker(kb: KnowledgeBase | None, models: ModelOptions, **options: Any) -> Iterator[Linker]:
     with as_index(kb, models) as (folder, _):
         index = None if folder is None else Index.load(folder)
         yield Linker(models.load(index), index, **options)

@@ -4,7 +4,7 @@ import glob
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -30,14 +30,13 @@ _LEAST_ROWS_TO_JUDGE = 1000
 
 @dataclass(frozen=True)
 class JobOptions:
-    """`rejects` is where bad rows go; without it they stop the job. `protected` are other inputs."""
+    """`rejects` is where bad rows go; without it they stop the job."""
 
     workers: int | None = None
     ray: str | None = None
     rejects: Path | None = None
     restart: bool = False
     shard_size: int | None = None
-    protected: Sequence[Path] = ()
 
 
 @dataclass
@@ -70,11 +69,6 @@ def run_job(
     report: Report = lambda status: None,
 ) -> Status:
     """A single file is put together from shards, in a hidden folder beside it, at the end."""
-    refuse_overwriting([output, options.rejects], [*source.files, *options.protected])
-    if sharded and source.path.resolve() in output.resolve().parents:
-        raise InputError(
-            f"{source.path} is an input, and would hold the shards; put them elsewhere"
-        )
     if sharded and output.is_file():
         raise InputError(f"{output} is a file, and shards need a folder")
     if not sharded:
@@ -86,13 +80,18 @@ def run_job(
         earlier = None if options.restart else folder.job()
         runner = _runner(task, options)
         plan, where = _plan(task, source, folder, options, runner, earlier, output)
-        folder.clear(shards=earlier is None)
+        folder.clear(
+            shards=earlier is None or earlier["format_version"] != plan.job["format_version"]
+        )
+        folder.drop_damaged()
         shards = Shards(source, plan.job["shard_size"], frozenset(folder.finished()))
         tracker = _Tracker(folder, shards.finished, None if sharded else output, where, report)
         for shard in runner.run(plan, shards, tracker.add_rows):
             tracker.finish(shard)
         if options.rejects and not (earlier and was_finished):
             tracker.status.rejects = folder.gather_rejects(options.rejects)
+            if not tracker.status.rejects and options.rejects.resolve() == rejects_beside(output):
+                options.rejects.unlink(missing_ok=True)  # an earlier run's
         if not sharded:
             for stale in output.parent.glob(f".{glob.escape(output.name)}.*.partial"):
                 stale.unlink()
@@ -100,11 +99,9 @@ def run_job(
     return tracker.status
 
 
-def refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
-    for output in (output for output in outputs if output is not None and output.exists()):
-        for path in (path for path in inputs if path.exists()):
-            if output.samefile(path) or output.resolve() in path.resolve().parents:
-                raise InputError(f"{path} is an input, and writing {output} would replace it")
+def rejects_beside(output: Path) -> Path:
+    """Where an output's bad rows go by default."""
+    return output.with_name(f"{output.name}.rejects.jsonl")
 
 
 @contextmanager
@@ -164,8 +161,16 @@ def _plan(
         or (earlier or {}).get("shard_size")
         or _SHARD_SIZES[own["kind of device"]]
     )
+    version = earlier["format_version"] if earlier else FORMAT_VERSION
+    if version < FORMAT_VERSION and (task.command == "link" or source.kept):
+        log.warning(
+            "%s was started by an earlier typevec, whose answers differ; it is redone", output
+        )
+        version = FORMAT_VERSION
     if earlier:
         changed = differences(earlier["settings"], settings)
+        if version != earlier["format_version"]:  # these have changed by the upgrade alone
+            changed = [name for name in changed if name not in ("ranker", "knowledge base")]
         changed += ["--shard-size"] * (size != earlier["shard_size"])
         changed += ["--skip-bad"] * (not options.rejects and any(folder.work.glob("rejects-*")))
         if changed:
@@ -173,7 +178,7 @@ def _plan(
                 f"{output} was started with another {', '.join(changed)}. Run the command as it "
                 "was, or add --restart to throw that work away, or choose another output"
             )
-    job = {"format_version": FORMAT_VERSION, "shard_size": size, "settings": settings}
+    job = {"format_version": version, "shard_size": size, "settings": settings}
     plan = Plan(task, own, job, folder, source.parser, source.kept, options.rejects is not None)
     return plan, f"{where} in {own['precision']}"
 

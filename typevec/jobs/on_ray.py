@@ -1,8 +1,9 @@
 """Shards on a Ray cluster, whose nodes all see the input, the output, the model and the index."""
 
 import logging
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from typevec.jobs.task import Task
 from typevec.support.extras import need
 
 _CPU_THREADS = 4  # of each actor; past that, more processes do better
+_MOST_TRIES = 4
 
 
 class RayRunner:
@@ -43,22 +45,28 @@ class RayRunner:
             )
         if device not in ("auto", "cpu") and not gpus:
             raise TypevecError(f"{device} cannot be used: the Ray cluster has no GPU")
+        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
         if gpus and device != "cpu" and precision != "int8":
             self._workers = self._workers or gpus
-            self._resources = {"num_gpus": min(1, gpus / self._workers), "num_cpus": 0}
-            self._placement = {"device": "cuda" if device == "auto" else device, "threads": None}
+            self._resources = gpu_share(nodes, self._workers)
+            threads = task.models.threads or max(1, int(self._resources["num_cpus"]))
+            self._placement = {"device": "cuda" if device == "auto" else device, "threads": threads}
         else:
-            smallest = min(int(n["Resources"].get("CPU", 0)) or cores for n in self._ray.nodes())
+            smallest = min(int(node.get("CPU", 0)) or cores for node in nodes)
             share = (
                 max(1, cores // self._workers)
                 if self._workers
                 else min(_CPU_THREADS, smallest // 2)
             )
             threads = task.models.threads or max(1, min(share, smallest))
-            self._workers = min(self._workers or cores, max(1, cores // threads))
+            places = sum(int(node.get("CPU", 0)) // threads for node in nodes)
+            if not places:
+                raise TypevecError(f"no node of the Ray cluster has {threads} cores")
+            self._workers = min(self._workers or cores, places)
             self._resources = {"num_cpus": threads}
             self._placement = {"device": "cpu", "threads": threads}
-        probe = self._ray.remote(_settings).options(**self._resources)
+        # Its process ends with the call, and so frees what it took of a GPU.
+        probe = self._ray.remote(max_calls=1)(_settings).options(**self._resources)
         settings = self._ray.get(probe.remote(task.on(**self._placement)))
         if isinstance(settings, TypevecError):
             raise settings
@@ -66,6 +74,8 @@ class RayRunner:
 
     def run(self, plan: Plan, shards: Shards, on_rows: OnRows) -> Iterator[Shard]:
         ray = self._ray
+        for stale in plan.folder.work.glob("started-*"):
+            stale.unlink()
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         context.target_max_block_size = 1  # each shard is a block, sent as soon as it is cut
@@ -84,8 +94,6 @@ class RayRunner:
                 compute=ray.data.ActorPoolStrategy(
                     size=self._workers, max_tasks_in_flight_per_actor=2
                 ),
-                max_restarts=3,
-                max_task_retries=3,
                 **self._resources,
             )
         )
@@ -99,6 +107,18 @@ class RayRunner:
             raise TypevecError(
                 f"Ray gave up ({error}); the same command resumes the job"
             ) from error
+
+
+def gpu_share(nodes: Sequence[Mapping[str, float]], workers: int) -> dict[str, float]:
+    """What each of so many actors asks for, so that all find a place. None may span two GPUs."""
+    with_gpus = [node for node in nodes if node.get("GPU")]
+    sharing = math.ceil(workers / sum(node["GPU"] for node in with_gpus))
+    cores = min(node.get("CPU", 0) / (node["GPU"] * sharing) for node in with_gpus)
+    # Ray counts in ten-thousandths, and takes only whole numbers above 1.
+    return {
+        "num_gpus": math.floor(1e4 / sharing) / 1e4,
+        "num_cpus": int(cores) or math.floor(1e4 * cores) / 1e4,
+    }
 
 
 def _settings(task: Task) -> dict[str, Any] | TypevecError:
@@ -131,7 +151,20 @@ class _Actor(Resident):
             if isinstance(shard, Exception):
                 return row
             if shard.records is not None:
-                self.run(shard)
+                self._run_counted(shard)
         except (TypevecError, OSError) as error:
             return _packed(error)
         return _packed(replace(shard, records=None))
+
+    def _run_counted(self, shard: Shard) -> None:
+        """Ray tries a shard again without end, even one that kills every actor it meets."""
+        starts = self._plan.folder.work / f"started-{shard.number:08d}"
+        with starts.open("ab") as file:
+            if file.tell() >= _MOST_TRIES:
+                raise TypevecError(
+                    f"{_MOST_TRIES} workers died on shard {shard.number}, perhaps for lack of "
+                    "memory; the same command resumes the job"
+                )
+            file.write(b".")
+        self.run(shard)
+        starts.unlink(missing_ok=True)

@@ -5,9 +5,12 @@ finished folder holds nothing but Parquet.
 """
 
 import json
+import logging
 import shutil
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +24,13 @@ from typevec.files.source import Record, Source, valid_rows
 from typevec.files.writers import write_tables
 from typevec.jobs.task import Task, Worker
 from typevec.support import storage
-from typevec.vectors import UNFINISHED
+from typevec.support.chunks import chunks
+from typevec.vectors import TEXT_CHECKSUM, UNFINISHED
 
-FORMAT_VERSION = 1  # it covers where `Shards` cuts
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2  # it covers where `Shards` cuts; 1 has another linker, and no TEXT_CHECKSUM
 _FIRST_SHARD = 2048  # shards double from here, so that a short job can resume and spread too
-_CHARACTERS_A_MENTION = 300
 _LONGEST_RUN = 300_000  # of rows with one text, past which they are cut all the same
 _ROW_GROUP_BYTES = 16 << 20
 
@@ -48,25 +53,14 @@ class Shards:
     finished: frozenset[int]
 
     def __iter__(self) -> Iterator[Shard]:
-        source = self.source
-        records: list[Record] = []
-        number = weight = 0
-        previous, start = None, 0.0
-        for record in source.records():
-            text, mentions = source.parser.peek(record.cells)
-            is_full = weight >= min(self.size, _FIRST_SHARD << min(number, 30))
-            if is_full and (not text or text != previous or weight >= _LONGEST_RUN):
-                yield self._shard(number, source.fraction - start, records)
-                records, number, weight, start = [], number + 1, 0, source.fraction
-            records.append(record)
-            weight += max(
-                1, mentions, 0 if text == previous else len(text) // _CHARACTERS_A_MENTION
+        source, start = self.source, 0.0
+        sizes = (min(self.size, _FIRST_SHARD << min(number, 30)) for number in count())
+        cut = chunks(source.records(), lambda r: source.parser.peek(r.cells), sizes, _LONGEST_RUN)
+        for number, records in enumerate(cut):
+            yield Shard(
+                number, source.fraction - start, None if number in self.finished else records
             )
-            previous = text
-        yield self._shard(number, 1 - start, records)
-
-    def _shard(self, number: int, span: float, records: list[Record]) -> Shard:
-        return Shard(number, span, None if number in self.finished else records)
+            start = source.fraction
 
 
 @dataclass(frozen=True)
@@ -97,8 +91,14 @@ class ShardFolder:
             )
         if not shards:
             return None
-        with storage.reading(shards[0], "shard"):
-            metadata = pq.read_schema(shards[0]).metadata or {}
+        for file in shards:  # each records the job, so one that is whole will do
+            try:
+                with storage.reading(file, "shard"):
+                    metadata = pq.read_schema(file).metadata or {}
+                break
+            except FormatError:
+                if file == shards[-1]:
+                    raise
         if b"job" not in metadata:
             raise InputError(f"{self.path} holds Parquet files that no typevec job wrote")
         job: dict[str, Any] = json.loads(metadata[b"job"])
@@ -116,15 +116,25 @@ class ShardFolder:
 
     def tables(self) -> Iterator[pa.Table]:
         for file in map(self.file, self.finished()):
-            with storage.reading(file, "shard"), pq.ParquetFile(file, pre_buffer=False) as shard:
+            with storage.reading(file, "shard"), storage.open_parquet(file) as shard:
                 metadata = {k: v for k, v in shard.schema_arrow.metadata.items() if k != b"job"}
                 for group in range(shard.num_row_groups):
                     yield shard.read_row_group(group).replace_schema_metadata(metadata)
 
+    def drop_damaged(self) -> None:
+        """Delete the shards that do not read back, so that they are made again."""
+        for file in map(self.file, self.finished()):
+            try:
+                with storage.reading(file, "shard"), storage.open_parquet(file) as shard:
+                    deque(shard.iter_batches(), 0)
+            except FormatError as error:
+                log.warning("%s; it is made again", error)
+                self.work.mkdir(exist_ok=True)
+                file.unlink()
+
     def gather_rejects(self, path: Path) -> int:
         files = [file for n in self.finished() if (file := self.rejects(n)).exists()]
         if not files:
-            path.unlink(missing_ok=True)  # an earlier run's
             return 0
         with storage.atomic(path) as scratch, scratch.open("wb") as whole:
             for file in files:
@@ -172,6 +182,8 @@ def run_shard(
         waiting: list[pa.Table] = []
         for table in tables:
             on_rows(len(table))
+            if plan.job["format_version"] == 1:  # all of a job's shards have the same columns
+                table = table.select([name for name in table.column_names if name != TEXT_CHECKSUM])
             if sum(t.nbytes for t in waiting) > _ROW_GROUP_BYTES:
                 yield pa.concat_tables(waiting)
                 waiting.clear()

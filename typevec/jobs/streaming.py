@@ -13,7 +13,7 @@ from typevec.files.results import to_json
 from typevec.files.rows import Row
 from typevec.files.source import Reject, Source
 from typevec.files.writers import write_dense
-from typevec.jobs.bulk import Report, Status, refuse_overwriting
+from typevec.jobs.bulk import Report, Status
 from typevec.jobs.task import Worker
 from typevec.support import storage
 
@@ -22,20 +22,25 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def rejecting(path: Path | None, status: Status) -> Iterator[Reject | None]:
-    """Write and count bad rows. The file is made only if there is one."""
-    with ExitStack() as stack:
-        files: list[IO[bytes]] = []
+    """Write and count bad rows. The file is made only if there is one, however the run ends."""
+    stack = ExitStack()
+    files: list[IO[bytes]] = []
 
-        def reject(bad: dict[str, object]) -> None:
-            assert path is not None
-            if not files:
-                files.append(
-                    stack.enter_context(stack.enter_context(storage.atomic(path)).open("wb"))
-                )
-            files[0].write(to_json(bad) + b"\n")
-            status.rejects += 1
+    def reject(bad: dict[str, object]) -> None:
+        assert path is not None
+        if not files:
+            files.append(stack.enter_context(stack.enter_context(storage.atomic(path)).open("wb")))
+        files[0].write(to_json(bad) + b"\n")
+        status.rejects += 1
 
+    try:
         yield None if path is None else reject
+    except BaseException:
+        if files:
+            log.warning("The %d bad rows so far are in %s", status.rejects, path)
+        raise
+    finally:
+        stack.close()
 
 
 def stream_tables(
@@ -85,7 +90,6 @@ def checked_rows(
     source: Source, rejects: Path | None, check: Callable[[Row], object]
 ) -> Iterator[Iterator[Row]]:
     """The rows that `check` lets through, for a command that has no closing line of its own."""
-    refuse_overwriting([rejects], source.files)
     status = Status()
     with rejecting(rejects, status) as reject:
         yield source.rows(reject, check)

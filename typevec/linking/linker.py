@@ -24,6 +24,7 @@ from typevec.linking.ranking import Ranking
 from typevec.linking.spotting import find_names
 from typevec.model.rules import Rules
 from typevec.records import Entity, Item, Mention, as_candidates
+from typevec.support import storage
 from typevec.vectors import TypeVectors
 
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
@@ -83,8 +84,12 @@ class Linker:
 
     def with_rules(self, rules: Rules | None) -> "Linker":
         """The same linker, with other rules."""
+        return self.with_encoder(self.encoder.with_rules(rules))
+
+    def with_encoder(self, encoder: Encoder) -> "Linker":
+        """The same linker, with a copy of its encoder."""
         other = copy.copy(self)
-        other.encoder = self.encoder.with_rules(rules)
+        other.encoder = encoder
         return other
 
     def stream(self, mentions: Iterable[Any], **options: Any) -> Iterator[Link]:
@@ -205,6 +210,10 @@ class Linker:
                 wary = scoring.blend(self._table, situation, 0)
                 parts[own & ~readable] = pairs.signals[own & ~readable] * wary
         return parts
+
+    @property
+    def ranker_key(self) -> str:
+        return storage.checksum_of(repr(self._table).encode())
 
     @cached_property
     def _table(self) -> scoring.Table:

@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from typevec.errors import FormatError
 from typevec.support import storage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no `digests`
 BUILT_IN = Path(__file__).parents[1] / "builtin"
 WEIGHTS = "weights.safetensors"
 TRACED_ENCODER = "encoder.onnx"
@@ -57,7 +57,7 @@ class Model:
     def load(cls, folder: Path) -> "Model":
         fields = storage.read_manifest(folder, "model", FORMAT_VERSION)
         with storage.reading(folder, "model"):
-            bert = fields.pop("bert")
+            bert, recorded = fields.pop("bert"), fields.pop("digests", {})
             spec = Spec(**fields, bert=BertShape(**bert) if bert else None)
             types = read_types(folder / "types.txt")
             with safe_open(folder / WEIGHTS, "numpy") as weights:
@@ -69,7 +69,12 @@ class Model:
             names = [WEIGHTS, *([] if bert else [TRACED_ENCODER, TRACED_WEIGHTS])]
             # Text files count by content, so that another line ending leaves the model the same.
             tokenizer = "".join((folder / "tokenizer.json").read_text("utf-8").splitlines())
-            parts = [asdict(spec), types, tokenizer, [digest(folder / name) for name in names]]
+            digests = {name: digest(folder / name) for name in names}
+            if changed := [
+                name for name in names if recorded.get(name, digests[name]) != digests[name]
+            ]:
+                raise ValueError(f"{changed[0]} has changed")
+            parts = [asdict(spec), types, tokenizer, [*digests.values()]]
         return cls(folder, spec, types, hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32])
 
     @property
@@ -94,11 +99,12 @@ def write_model(
     types: Sequence[str],
 ) -> None:
     """Fill a model folder. `tokenizer` is the JSON of a `tokenizers.Tokenizer`."""
-    folder.mkdir(exist_ok=True)
     (folder / WEIGHTS).write_bytes(save({k: np.ascontiguousarray(v) for k, v in weights.items()}))
     (folder / "tokenizer.json").write_text(tokenizer, "utf-8")
     (folder / "types.txt").write_text("".join(f"{name}\n" for name in types), "utf-8")
-    storage.write_manifest(folder, "model", FORMAT_VERSION, asdict(spec))
+    files = [folder / name for name in (WEIGHTS, TRACED_ENCODER, TRACED_WEIGHTS)]
+    digests = {file.name: digest(file) for file in files if file.exists()}
+    storage.write_manifest(folder, "model", FORMAT_VERSION, asdict(spec) | {"digests": digests})
 
 
 def read_types(path: Path) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """Masks: the types to keep, and how much each counts in a cosine."""
 
 import csv
-import difflib
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from typevec.errors import InputError
 from typevec.files.fields import as_number
+from typevec.model.type_names import type_ids
 from typevec.support import storage
 
 
@@ -53,13 +53,19 @@ class Mask:
                 [("type", "weight"), *rows]
             )
 
+    def spelt_as(self, types: tuple[str, ...]) -> "Mask":
+        """The same mask, with each name as the model writes it."""
+        ids = type_ids(types)
+        given: dict[str, str] = {}
+        for name in self.weights:
+            if (other := given.setdefault(own := types[ids.require(name)], name)) != name:
+                raise InputError(f"the mask lists {own!r} twice, as {other!r} and {name!r}")
+        return Mask({own: self.weights[name] for own, name in given.items()})
+
     def over(self, types: Sequence[str]) -> np.ndarray:
         """The weights by type id: float32 [types]."""
-        known = set(types)
-        for name in self.weights:
-            if name not in known:
-                raise unknown_type(name, types)
-        return np.array([self.weights.get(name, 0) for name in types], np.float32)
+        weights = self.spelt_as(tuple(types)).weights
+        return np.array([weights.get(name, 0) for name in types], np.float32)
 
     @cached_property
     def key(self) -> str:
@@ -75,9 +81,3 @@ def _checked(name: str, weight: float) -> float:
     if not 0 <= weight <= 1:
         raise InputError(f"the weight of {name!r} is {weight}; it must lie in [0, 1]")
     return weight
-
-
-def unknown_type(name: str, types: Sequence[str]) -> InputError:
-    near = difflib.get_close_matches(name.lower(), types, n=5)
-    hint = f"near names: {', '.join(map(repr, near))}" if near else "try `typevec types --find`"
-    return InputError(f"the model has no type {name!r}; {hint}")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from typevec.errors import InputError
-from typevec.model.masks import unknown_type
+from typevec.model.type_names import type_ids
 from typevec.records import Item, Mention
 from typevec.support.storage import StrPath
 from typevec.vectors import TypeVectors, widen
@@ -106,16 +106,12 @@ class Rules:
     def settings(self, types: Sequence[str]) -> list[dict[int, float]]:
         """What each rule sets, by type id. An unknown type is an error."""
         if self._resolved is None or self._resolved[0] is not types:
-            ids = {name.lower(): at for at, name in enumerate(types)}
-            ids |= {name: at for at, name in enumerate(types)}
-            settings: list[dict[int, float]] = [{} for _ in self.rules]
-            for rule, own in zip(self.rules, settings, strict=True):
-                for name, value in rule.set.items():
-                    if (at := ids.get(name, ids.get(name.lower()))) is None:
-                        raise InputError(
-                            f"{self._source}, {rule.name}: {unknown_type(name, types)}"
-                        )
-                    own[at] = float(value)
+            ids, settings = type_ids(tuple(types)), []
+            for rule in self.rules:
+                try:
+                    settings.append({ids.require(n): float(value) for n, value in rule.set.items()})
+                except InputError as error:
+                    raise InputError(f"{self._source}, {rule.name}: {error}") from None
             self._resolved = types, settings
         return self._resolved[1]
 

@@ -1,9 +1,11 @@
 """Type names that mean the same."""
 
+import difflib
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
+from typevec.errors import InputError
 from typevec.names.spelling import singular
 
 _SPELLINGS = [("isation", "ization"), ("centre", "center"), ("theatre", "theater"), ("bour", "bor")]
@@ -18,17 +20,34 @@ def twin_key(name: str) -> str:
 
 
 class TypeIds:
-    """Finds a label in a vocabulary: as it is, or else as a twin (`cities` for `city`)."""
+    """Finds a label in a vocabulary: as it is, in another case, or as a twin (`cities` for `city`)."""
 
     def __init__(self, types: Sequence[str]) -> None:
-        self._twins = {_loose(name): at for at, name in reversed(list(enumerate(types)))}
+        self._types = types
         self._exact = {name: at for at, name in enumerate(types)}
 
+    @cached_property
+    def _inexact(self) -> dict[str, int]:
+        numbered = list(enumerate(self._types))[::-1]
+        return {form(name): at for form in (_loose, str.lower) for at, name in numbered}
+
     def get(self, name: str) -> int | None:
-        return self._exact.get(name, self._twins.get(_loose(name)))
+        if name in self._exact:
+            return self._exact[name]
+        return self._inexact.get(name.lower(), self._inexact.get(_loose(name)))
+
+    def require(self, name: str) -> int:
+        if (at := self.get(name)) is None:
+            near = ", ".join(map(repr, difflib.get_close_matches(name.lower(), self._types, n=5)))
+            hint = f"near names: {near}" if near else "try `typevec types --find`"
+            raise InputError(f"the model has no type {name!r}; {hint}")
+        return at
 
     def __call__(self, names: Iterable[str]) -> list[int]:
         return sorted({at for name in names if (at := self.get(name)) is not None})
+
+
+type_ids = lru_cache(4)(TypeIds)
 
 
 @lru_cache(1 << 18)

@@ -1,10 +1,12 @@
 """Runs one graph on one device, on threads of its own, while the caller reads and writes."""
 
+import copy
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -57,14 +59,28 @@ class Engine:
             self.chunk_size, self.chunks_ahead, self.workers = 32_768, 2, 2
         self._start()
 
-    def _start(self) -> None:
-        self._process = os.getpid()
+    def _start_threads(self) -> None:
         self._pool = ThreadPoolExecutor(self.workers, "typevec")
         self._planner = ThreadPoolExecutor(1, "typevec-tokens")
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        self._start_threads()
         self._sequence = SharedSequencer(self.sequencer, self._cores - 1)
         self._replays = self._padded and Replays(self._padded, self.device, self.policy.max_length)
         self._sessions: dict[int, Session] = {}
         self._lock = threading.Lock()
+
+    @contextmanager
+    def apart(self) -> Iterator["Engine"]:
+        """The same sessions, with a queue of their own. What waits in it at the end is dropped."""
+        other = copy.copy(self)
+        other._start_threads()
+        try:
+            yield other
+        finally:
+            for pool in (other._planner, other._pool):
+                pool.shutdown(wait=False, cancel_futures=True)
 
     def submit(self, items: Sequence[Item], request: Request) -> "Pending":
         """Start on one or more items."""

@@ -15,6 +15,7 @@ from typevec.errors import DeviceError, ModelError
 from typevec.runtime import batches
 from typevec.runtime.devices import PROVIDERS, Device
 from typevec.support import storage
+from typevec.support.cache import cached
 from typevec.support.turns import GPU
 
 log = logging.getLogger(__name__)
@@ -58,10 +59,9 @@ class Session:
         except DeviceError:
             raise
         except Exception as error:
-            raise ModelError(
-                f"{graph} did not load on {device} ({error}); "
-                f"if it is damaged, delete {graph.parent} to have it made again"
-            ) from error
+            if is_out_of_memory(error):
+                raise DeviceError(f"{device} has too little free memory for the model") from error
+            raise ModelError(f"{graph} did not load on {device}: {error}") from error
         self.inputs = frozenset(value.name for value in self.raw.get_inputs())
         self._outputs = {o.name: (o.shape[1], _DTYPES[o.type]) for o in self.raw.get_outputs()}
 
@@ -69,22 +69,23 @@ class Session:
     def with_tensorrt(cls, graph: Path, device: Device, policy: batches.BatchPolicy) -> "Session":
         """Build one engine for all the policy's shapes, or load it from the cache."""
         hardware = storage.checksum_of(f"{device.hardware}, {policy}".encode())
-        folder = storage.cache_folder() / "tensorrt" / f"{graph.parent.name}-{hardware}"
         options: dict[str, Any] = {
             f"trt_profile_{which}_shapes": ",".join(
                 f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()
             )
             for which, shapes in batches.profile(policy).items()
         }
-        if folder.is_dir():
-            return cls(graph, device, trt_engine_cache_path=str(folder), **options)
-        log.info("Building a TensorRT engine, which can take minutes; it is kept for later runs")
-        with storage.cached(folder) as scratch:
-            scratch.mkdir()
-            session = cls(graph, device, trt_engine_cache_path=str(scratch), **options)
+
+        def build(scratch: Path) -> None:
+            log.info(
+                "Building a TensorRT engine, which can take minutes; it is kept for later runs"
+            )
+            cls(graph, device, trt_engine_cache_path=str(scratch), **options)
             if not any(scratch.iterdir()):  # ONNX Runtime would run all of it on CUDA instead
                 raise DeviceError(f"TensorRT could not build {graph}; use cuda")
-        return session
+
+        folder = cached(f"tensorrt/{graph.parent.name}-{hardware}", build)
+        return cls(graph, device, trt_engine_cache_path=str(folder), **options)
 
     def room_for(self, request: Request, vectors: int) -> Arrays:
         """Arrays that the outputs fit."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,16 +14,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from typevec import __version__
 from typevec.errors import InputError, ModelError
+from typevec.files.rows import Row
 from typevec.linking.linker import Linker, LinkOptions
 from typevec.model.rules import Rules
 from typevec.server import reconciliation, schemas
 from typevec.server.batcher import Overloaded, TooLarge
 from typevec.server.guard import Access, Guard, Limits, busy
-from typevec.server.service import Ask, Metrics, Service
+from typevec.server.service import LARGE_BODY, Ask, Metrics, Service, in_background
 
 Top = Annotated[int, Query(ge=1, le=100)]
 _PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'"
 _EXPLORED_TYPES = 16
+_MANY_RESULTS = 256
 
 
 def create_app(
@@ -40,8 +43,8 @@ def create_app(
     )
 
     async def answer(request: Request, command: Any, **options: Any) -> Response:
-        rows = service.parse(command, await _body(request))
-        return _json(await service.answer(Ask(command, tuple(options.items())), rows))
+        rows = await _parsed(request, partial(service.parse, command))
+        return await _json(await service.answer(Ask(command, tuple(options.items())), rows))
 
     @app.post("/embed", openapi_extra=schemas.operation(schemas.ROWS, "types"))
     async def embed(
@@ -76,11 +79,16 @@ def create_app(
     @app.post("/explore", openapi_extra=schemas.operation(schemas.EXPLORATION, "types"))
     async def explore(request: Request) -> Response:
         """One row's explained links with their types, under trial rules. The explorer page uses it."""
-        body = await _body(request)
-        if not isinstance(body, dict) or not isinstance(toml := body.get("rules", ""), str):
-            raise InputError("the body must be an object with a `row`, and perhaps `rules` in TOML")
-        rules = Rules.parse(toml) or None
-        row = service.parse("link" if linker.has_index else "embed", [body.get("row")])[0]
+
+        def parse(body: Any) -> tuple[Rules | None, Row]:
+            if not isinstance(body, dict) or not isinstance(toml := body.get("rules", ""), str):
+                raise InputError(
+                    "the body must be an object with a `row`, and perhaps `rules` in TOML"
+                )
+            command = "link" if linker.has_index else "embed"
+            return Rules.parse(toml) or None, service.parse(command, [body.get("row")])[0]
+
+        rules, row = await _parsed(request, parse)
         links = []
         if linker.has_index:
             links = await service.answer(Ask("link", (("explain", True),), rules), [row])
@@ -90,7 +98,7 @@ def create_app(
         typed = await service.answer(Ask("embed", (), rules), [row])
         for own in typed:
             own["types"] = dict([*own["types"].items()][:_EXPLORED_TYPES])
-        return _json([own | link for own, link in zip(typed, links or typed, strict=True)])
+        return await _json([own | link for own, link in zip(typed, links or typed, strict=True)])
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -137,15 +145,20 @@ class _Measured:
         await self._app(scope, receive, noting)
 
 
-async def _body(request: Request) -> Any:
+async def _parsed(request: Request, parse: Callable[[Any], Any]) -> Any:
+    body = (await request.body()).removeprefix(b"\xef\xbb\xbf")
     try:
-        return orjson.loads((await request.body()).removeprefix(b"\xef\xbb\xbf"))
+        return await in_background(len(body) > LARGE_BODY, lambda: parse(orjson.loads(body)))
     except orjson.JSONDecodeError as error:
         raise InputError(f"the body is not JSON: {error}") from None
 
 
-def _json(value: Any) -> Response:
-    return Response(orjson.dumps(value), media_type="application/json")
+async def _json(results: list[Any]) -> Response:
+    def dump() -> bytes:  # a row at a time, so that other threads get their turns
+        return b"[%b]" % b",".join([orjson.dumps(result) for result in results])
+
+    body = await in_background(len(results) > _MANY_RESULTS, dump)
+    return Response(body, media_type="application/json")
 
 
 def _refusal(status: int) -> Callable[[Request, Exception], Response]:

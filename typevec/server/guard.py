@@ -1,5 +1,6 @@
 """Who may ask, and how much: the checks that every request passes first."""
 
+import asyncio
 import hmac
 import ipaddress
 from collections.abc import Sequence
@@ -7,7 +8,6 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, QueryParams
-from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -52,19 +52,12 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers, received = Headers(scope=scope), 0
+        headers = Headers(scope=scope)
         origin = headers.get("origin")
         guests = [
             *self._access.origins,
             *(_OPENREFINE if scope["path"].startswith("/reconcile") else ()),
         ]
-
-        async def bounded() -> Message:
-            nonlocal received
-            message = await receive()
-            if (received := received + len(message.get("body", b""))) > self._limits.body_bytes:
-                raise HTTPException(413, self._too_long)
-            return message
 
         async def marked(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -80,9 +73,35 @@ class Guard:
             return await early(scope, receive, marked)
         self._running += 1
         try:
-            await self._app(scope, bounded, marked)
+            await self._while_connected(scope, receive, marked)
         finally:
             self._running -= 1
+
+    async def _while_connected(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Read the body, and then run the request until it is answered or its client has left."""
+        body, more = bytearray(), True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(body) > self._limits.body_bytes:
+                return await JSONResponse({"detail": self._too_long}, 413)(scope, receive, send)
+        leaving = asyncio.ensure_future(receive())
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await asyncio.shield(leaving)
+
+        running = asyncio.ensure_future(self._app(scope, replay, send))
+        try:
+            await asyncio.wait([running, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if running.done():
+                running.result()
+        finally:
+            running.cancel()
+            leaving.cancel()
 
     @property
     def _too_long(self) -> str:

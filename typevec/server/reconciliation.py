@@ -1,6 +1,7 @@
 """The W3C Reconciliation Service API 0.2, which OpenRefine speaks."""
 
-import asyncio
+from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -12,7 +13,7 @@ from typevec.errors import InputError
 from typevec.files.rows import Row
 from typevec.records import is_blank
 from typevec.server.batcher import Json
-from typevec.server.service import Ask, Service
+from typevec.server.service import LARGE_BODY, Ask, Service, in_background
 
 ANY_TYPE = {"id": "*", "name": "Any entity"}
 SURE = 0.8  # from this confidence, a client may accept a match unseen
@@ -59,23 +60,13 @@ def add_routes(app: FastAPI, service: Service) -> None:
             return _manifest(
                 str(request.url.replace(query="")), bool(request.query_params.get("api_key"))
             )
-        try:
-            parsed = _QUERIES.validate_json(queries)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(
-                f"queries: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-            ) from None
-        asked = {key: query for key, query in parsed.items() if not is_blank(query.query)}
-        rows = service.parse(
-            "link", [{"name": q.query, "description": q.context} for q in asked.values()]
-        )
-        with service.batcher.admitting(rows):
-            found = await asyncio.gather(
-                *(_candidates(service, *pair) for pair in zip(asked.values(), rows, strict=True))
-            )
-        results = dict(zip(asked, found, strict=True))
-        return {key: {"result": results.get(key, [])} for key in parsed}
+        parsed, groups = await in_background(len(queries) > LARGE_BODY, _parse, service, queries)
+        answers: Json = {key: {"result": []} for key in parsed}
+        with service.batcher.admitting([row for rows in groups.values() for row in rows]):
+            for ask, rows in groups.items():
+                for link in await service.batcher.run(ask, rows):
+                    answers[link["id"]]["result"] = _candidates(link, parsed[link["id"]])
+        return answers
 
     @app.get("/reconcile")
     async def manifest_or_queries(request: Request, queries: str | None = None) -> Json:
@@ -85,7 +76,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/reconcile")
     async def posted_queries(request: Request) -> Json:
         """The same, with `queries` in a form."""
-        form = parse_qs((await request.body()).decode("latin-1"))
+        body = (await request.body()).decode(errors="replace")
+        form = await in_background(len(body) > LARGE_BODY, parse_qs, body)
         return await respond(request, form.get("queries", [request.query_params.get("queries")])[0])
 
     @app.get("/reconcile/types")
@@ -95,9 +87,27 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return {"result": [{"id": name, "name": name} for name in names[:_SUGGESTIONS]]}
 
 
-async def _candidates(service: Service, query: ReconciliationQuery, row: Row) -> list[Json]:
-    top = max(1, min(int(query.limit), _MOST_CANDIDATES))
-    (link,) = await service.batcher.run(Ask("link", (("top", top), ("type", query.hint))), [row])
+def _parse(
+    service: Service, queries: str
+) -> tuple[dict[str, ReconciliationQuery], dict[Ask, list[Row]]]:
+    """The queries, and the rows of those that ask alike. A row's id is its query's key."""
+    try:
+        parsed = _QUERIES.validate_json(queries)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"queries: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    asked = {key: query for key, query in parsed.items() if not is_blank(query.query)}
+    rows = service.parse(
+        "link", [{"name": q.query, "description": q.context} for q in asked.values()]
+    )
+    groups = defaultdict(list)
+    for (key, query), row in zip(asked.items(), rows, strict=True):
+        top = max(1, min(int(query.limit), _MOST_CANDIDATES))
+        groups[Ask("link", (("top", top), ("type", query.hint)))].append(replace(row, id=key))
+    return parsed, groups
+
+
+def _candidates(link: Json, query: ReconciliationQuery) -> list[Json]:
     return [
         {
             "id": candidate["entity"],

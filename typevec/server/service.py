@@ -1,12 +1,14 @@
 """What the server computes, apart from HTTP."""
 
-from collections.abc import Iterator, Sequence
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.rows import Row, RowParser
 from typevec.jobs.task import searched
@@ -14,7 +16,11 @@ from typevec.linking.linker import Linker
 from typevec.model.rules import Rules
 from typevec.server.batcher import Batcher, Json
 
+T = TypeVar("T")
+
+LARGE_BODY = 16_384  # bytes
 _BATCHES = {"cpu": 128, "cuda": 4096, "tensorrt": 4096}  # mentions
+_MANY_RULES = 100
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,11 @@ class Ask:
     command: Literal["embed", "search", "link"]
     options: tuple[tuple[str, Any], ...] = ()
     rules: Rules | None = None
+
+
+async def in_background(is_large: bool, work: Callable[..., T], *arguments: Any) -> T:
+    """Large work leaves the event loop, which answers every other request."""
+    return await asyncio.to_thread(work, *arguments) if is_large else work(*arguments)
 
 
 class Metrics:
@@ -49,7 +60,9 @@ class Service:
     def __init__(self, linker: Linker, capacity: int) -> None:
         self.linker, self.metrics = linker, Metrics()
         size = _BATCHES[linker.encoder.mentions.device.kind]
-        self.batcher = Batcher(self._compute, size, capacity, self.metrics.batches.observe)
+        self.batcher = Batcher(
+            linker.encoder, self._compute, size, capacity, self.metrics.batches.observe
+        )
         self.metrics.queue.set_function(lambda: self.batcher.load)
         # So that the first caller does not pay for the session, or for the test of the index's names.
         linker.link([{"mention": "typevec", "candidates": None if linker.has_index else []}])
@@ -72,12 +85,13 @@ class Service:
 
     async def answer(self, ask: Ask, rows: Sequence[Row]) -> list[Json]:
         with self.batcher.admitting(rows):
-            return await self.batcher.run(ask, rows)
+            slow = dict(ask.options).get("exact") or len(ask.rules or ()) > _MANY_RULES
+            return await self.batcher.run(ask, rows, slow)
 
     def _compute(
-        self, ask: Ask, rows: Sequence[Row], kept: dict[str, pa.DataType]
+        self, encoder: Encoder, ask: Ask, rows: Sequence[Row], kept: dict[str, pa.DataType]
     ) -> Iterator[pa.Table]:
-        linker, options = self.linker, dict(ask.options)
+        linker, options = self.linker.with_encoder(encoder), dict(ask.options)
         if ask.rules:
             own = linker.encoder.rules
             linker = linker.with_rules(own + ask.rules if own else ask.rules)

@@ -1,5 +1,6 @@
 """Atomic writes, and the versioned manifest that every stored folder has."""
 
+import errno
 import hashlib
 import json
 import logging
@@ -11,7 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-import platformdirs
 import xxhash
 
 from typevec.errors import FormatError, InputError, TypevecError
@@ -19,11 +19,7 @@ from typevec.errors import FormatError, InputError, TypevecError
 log = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
-
-
-def cache_folder() -> Path:
-    """Where graphs are kept between runs. Anything in it can be made again."""
-    return Path(os.environ.get("TYPEVEC_CACHE") or platformdirs.user_cache_path("typevec"))
+_NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def flush(path: Path) -> None:
@@ -70,6 +66,10 @@ def atomic(path: StrPath) -> Iterator[Path]:
         flush(scratch)
         os.replace(scratch, target)
         _sync(target.parent)
+    except OSError as error:
+        if error.errno in _NO_ROOM and error.filename is None:
+            error.filename = str(path)
+        raise
     finally:
         remove(scratch)
 
@@ -122,19 +122,6 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def cached(path: Path) -> Iterator[Path]:
-    """`atomic`, for an entry of the cache, which another process may finish first."""
-    try:
-        with atomic(path) as scratch:
-            yield scratch
-    except OSError as error:
-        if not path.exists():
-            raise TypevecError(
-                f"{path} could not be written ({error}); set TYPEVEC_CACHE to another folder"
-            ) from error
-
-
-@contextmanager
 def locked(path: Path, what: Path, wait: bool = True) -> Iterator[None]:
     """Hold a lock that the system frees if we die. A thread that has it may take it again."""
     from filelock import FileLock, Timeout
@@ -153,12 +140,28 @@ def locked(path: Path, what: Path, wait: bool = True) -> Iterator[None]:
         lock.release()
 
 
-def start_npy(file: IO[bytes], dtype: str, *shape: int) -> None:
+def start_npy(file: IO[bytes], dtype: Any, *shape: int) -> None:
     """Write a `.npy` file's header. It is padded, so that one for more rows can replace it."""
     from numpy.lib.format import write_array_header_1_0
 
     file.seek(0)
     write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
+
+
+def save_array(path: Path, array: Any) -> None:
+    """As `numpy.save`, whose own writes do not say that the disk is full."""
+    with path.open("wb") as file:
+        start_npy(file, array.dtype.descr if array.dtype.names else array.dtype.str, *array.shape)
+        file.write(array.ravel().view("u1").data)
+
+
+def open_parquet(file: Any, **options: Any) -> Any:
+    """A Parquet file that is read in bounded memory, with each page's checksum checked."""
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(
+        file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options
+    )
 
 
 def checksum(path: Path) -> str:

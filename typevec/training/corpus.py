@@ -1,5 +1,6 @@
 """Training files as a seeded stream of batches. Only the entities are held in memory."""
 
+import logging
 import random
 import zlib
 from collections import Counter, defaultdict
@@ -19,6 +20,8 @@ from typevec.names.spelling import fold, unqualified
 from typevec.records import Entity, Item, Mention
 from typevec.support import storage
 from typevec.training.settings import Settings
+
+log = logging.getLogger(__name__)
 
 HELD_OUT = 20  # one page in so many
 _MOST_DEVELOPMENT = 5000
@@ -48,6 +51,7 @@ class Corpus:
         self._sources = [Source(path, "embed", settings.reading) for path in settings.data]
         if any(source.is_stream for source in self._sources):
             raise InputError("training reads its data once an epoch, so it needs files")
+        self._untyped = 0
         self._categories: set[str] = set()
         self._listed: set[str] = set()
         self._entities: dict[str, tuple[Entity, tuple[str, ...]]] = {}
@@ -68,6 +72,17 @@ class Corpus:
                 else:
                     self._rows[at], self.size = self._rows[at] + 1, self.size + len(group)
                     self.counts.update(name for example in group for name in example.types)
+        if self._untyped and self.size:
+            log.warning(
+                "%s mentions have a `gold` with no types in --entities, and so no label of their own",
+                f"{self._untyped:,}",
+            )
+        if (
+            settings.rival_weight
+            and self.size
+            and not any(len(o) > 1 for o in self._namesakes.values())
+        ):
+            raise InputError("--rival-weight needs entities that share a name or an alias")
         if settings.dev:
             extra.append(Source(settings.dev, "embed", settings.reading))
             self.development = [
@@ -143,7 +158,9 @@ class Corpus:
 
     def _example(self, item: Item, fields: Fields) -> Example:
         gold, types = self._entities.get(as_text("gold", fields.get("gold")).strip(), (None, ()))
-        return Example(item, self._types(fields) or types, gold)
+        types = self._types(fields) or types
+        self._untyped += bool(fields.get("gold")) and not types
+        return Example(item, types, gold)
 
     def _types(self, fields: Fields) -> tuple[str, ...]:
         self._categories.update(labels.categories(fields))

@@ -33,12 +33,15 @@ def save(
     for number, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
     about = {"format_version": FORMAT_VERSION, "position": asdict(position), "settings": settings}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = {"typevec": json.dumps(about | {"checksum": _checksum(tensors)})}
     with storage.atomic(path) as scratch:
-        save_file(
-            {k: t.cpu().contiguous() for k, t in tensors.items()},
-            scratch,
-            {"typevec": json.dumps(about)},
-        )
+        save_file(tensors, scratch, metadata)
+
+
+def _checksum(tensors: dict[str, Any]) -> str:
+    own = (storage.checksum_of(tensors[name].numpy().tobytes()) for name in sorted(tensors))
+    return storage.checksum_of("".join(own).encode())
 
 
 def load(path: Path, network: Any, optimiser: Any, settings: dict[str, Any]) -> Position:
@@ -53,7 +56,10 @@ def load(path: Path, network: Any, optimiser: Any, settings: dict[str, Any]) -> 
                 "Run the command as it was, or add --restart to throw that work away"
             )
         weights, state = {}, optimiser.state_dict() | {"state": {}}
-        for key, tensor in load_file(path).items():
+        tensors = load_file(path)
+        if about.get("checksum") not in (None, _checksum(tensors)):
+            raise ValueError("its weights have changed; add --restart")
+        for key, tensor in tensors.items():
             kind, name = key.split("/", 1)
             if kind == "model":
                 weights[name] = tensor

@@ -90,6 +90,8 @@ def train(
 
     snapshot = output.resolve().with_name(f".{output.resolve().name}.training")
     identity = as_flags(asdict(settings))
+    if settings.reading.header is None:  # as a run that release 0.1.0 began records it
+        del identity["--reading"]["header"]
     identity |= {"--data": corpus.checksum, "number of processes": accelerator.num_processes}
     position = Position()
     if snapshot.exists() and not machine.restart:
@@ -186,10 +188,21 @@ def _start(settings: Settings, corpus: Corpus, teacher: Encoder | None) -> Netwo
         raise InputError("no label is common enough to be a type; lower --min-count")
     default = (model.spec.architecture, model.spec.pooling) if model else ("span", "span")
     architecture, pooling = choose_layout(*default, settings.architecture, settings.pooling)
+    is_as_it_was = model is not None and (architecture, pooling) == default
+    has_a_lesson = (
+        corpus.counts or settings.augment or settings.rival_weight or settings.hyperlink_loss
+    )
+    if is_as_it_was and not has_a_lesson and settings.teacher in (None, settings.model):
+        raise InputError(
+            "no row has `types` or `categories`, nor a `gold` that has them in --entities, so the "
+            "model would only copy itself. To learn from `gold` alone, run `typevec calibrate`, or "
+            "pass --rival-weight 5"
+        )
     layout: dict[str, Any] = {
         "architecture": architecture,
         "pooling": pooling,
-        "max_tokens": settings.max_tokens,
+        "max_tokens": settings.max_tokens
+        or (model.spec.max_tokens if model and is_as_it_was else None),
     }
     network = Network(encoder, tokenizer, types, layout)
     ids, counts = TypeIds(types), np.full(len(types), 0.5)
