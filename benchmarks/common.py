@@ -75,10 +75,10 @@ def seconds(runs: dict[str, Callable[[], object]], rounds: int = 3) -> dict[str,
     return best
 
 
-def command(*args: object) -> tuple[float, float]:
+def command(*args: object, python: str = sys.executable) -> tuple[float, float]:
     """Run Python with these arguments. Returns its seconds, and its peak resident memory in MB."""
     start = time.perf_counter()
-    line = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, args)]
+    line = [sys.executable, "-c", _LAUNCHER, python, "-P", *map(str, args)]
     peak = int(subprocess.check_output(line)) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     return time.perf_counter() - start, peak
 

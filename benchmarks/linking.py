@@ -1,6 +1,6 @@
 """Linking accuracy, calibration and speed.
 
-python benchmarks/linking.py DATA WORK      (after entities.py)
+python benchmarks/linking.py DATA WORK      (after entities.py and recipes/fit_ranker.py)
 
 Documents are split in two by their ids. Errors on the development half were read while the linker
 was designed, and some constants were chosen on it. Of the test half, only totals were seen.
@@ -16,7 +16,8 @@ from typevec import Encoder, Index, Linker
 from typevec.evaluation.linking import Outcome, outcomes, summarise
 from typevec.files.memory import as_rows
 from typevec.files.source import Source
-from typevec.linking import context
+from typevec.linking.ranker import Ranker
+from typevec.names.abbreviations import abbreviations, expand
 
 WIKIPEDIA_SETS = ("tweeki", "reddit-posts", "wned-wiki")
 PRIOR_WEIGHT = 0.3
@@ -72,7 +73,7 @@ def trigram_baseline(index: Index, rows: list[Json], found: list[Outcome]) -> li
     names = [(name, entity.id) for entity in index for name in (entity.name, *entity.aliases)]
     vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3))
     known = vectoriser.fit_transform([name for name, _ in names])
-    words = [context.expand(m.words, context.abbreviations(m.text)) for m in mentions_of(rows)]
+    words = [expand(m.words, abbreviations(m.text)) for m in mentions_of(rows)]
     best = (vectoriser.transform(words) @ known.T).toarray().argmax(axis=1)
     return [replace(outcome, entity=names[at][1]) for outcome, at in zip(found, best, strict=True)]
 
@@ -105,10 +106,11 @@ rows = linking_set(args.data, "diseases")
 index = Index.build(
     Source(args.data / "linking/diseases-entities.jsonl.gz", "entities").entities(), encoder
 )
-diseases = linked(Linker(encoder, index), rows)
-results["diseases"] = figures(diseases) | {"trust": vars(Linker(encoder, index).trust)}
+ranker = Ranker.load(args.work / "rankers/phenotypes")  # it has seen no medical catalogue
+diseases = linked(Linker(encoder, index, ranker=ranker), rows)
+results["diseases"] = figures(diseases)
 always, baseline = (
-    linked(Linker(encoder, index, min_confidence=0), rows),
+    linked(Linker(encoder, index, ranker=ranker, min_confidence=0), rows),
     halves(rows, trigram_baseline(index, rows, diseases["all"])),
 )
 for name, parts in {"always linking": always, "3-gram TF-IDF": baseline}.items():

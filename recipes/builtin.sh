@@ -3,7 +3,7 @@
 #
 #   recipes/builtin.sh WIKI WORK [options for both runs of `typevec train`]
 #
-# Then fit the linker for WORK/model, with recipes/fit_linker.py.
+# Then run `typevec fit` for WORK/model, on labelled text that it was not trained on.
 set -euo pipefail
 wiki=$1 work=$2
 shift 2

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typevec.records import Candidate, Entity, Mention
     from typevec.vectors import TypeVectors
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Candidate",
     "Encoder",

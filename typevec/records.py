@@ -17,6 +17,7 @@ MAX_TEXT_CHARACTERS = 20_000_000
 MAX_NAME_CHARACTERS = 10_000
 MAX_MENTIONS_PER_ROW = 1_000_000
 MAX_CANDIDATES = 10_000
+SURE = 0.8  # an answer with less confidence is doubtful
 
 
 def is_blank(text: str) -> bool:
@@ -31,6 +32,14 @@ def check_text(label: str, text: object, limit: int) -> None:
         raise InputError(f"{label} must be text, not {type(text).__name__}")
     if len(text) > limit:
         raise InputError(f"{label} has {len(text):,} characters; the limit is {limit:,}")
+
+
+def refuse_surrogates(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        near = text[max(0, error.start - 20) : error.end + 20]
+        raise InputError(f"{near!r} holds half of a surrogate pair, which is not text") from None
 
 
 def check_weight(label: str, value: object) -> None:

@@ -150,7 +150,7 @@ def test_calibrate(cli):
     assert json.loads(cli("calibrate", "labels.jsonl", "--kb", "kb").stdout)["mentions"] == 33
     assert json.loads(cli("index", "info", "kb").stdout)["calibrated"]
     assert (
-        "row 2: a mention has no `gold`"
+        "0 mentions with a `gold` are too few"
         in cli("calibrate", EXAMPLES / "sheet.csv", "--kb", "kb", status=1).stderr
     )
 

@@ -3,16 +3,19 @@ import random
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import faiss
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
-from support import cosines, make_checkpoint, mention_rows, sentence
+from support import cosines, make_checkpoint, mention_rows, sentence, zero_the_middle
 
 from typevec import Encoder, Entity, Index, Linker, Mask, Mention
 from typevec.errors import FormatError, InputError, ModelError, TypevecError
 from typevec.index import index as index_module
-from typevec.index import segment
+from typevec.index import store, writing
+from typevec.support import checked
 
 QUERIES = [Mention(**row) for row in mention_rows(150)]
 
@@ -40,7 +43,7 @@ def assert_exact(index, encoder, entities, k=7, weights=1.0, **options):
 def large(tiny, tmp_path_factory):
     folder, entities = tmp_path_factory.mktemp("large"), invent(6000)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(segment, "EXACT_UP_TO", 1000)
+        patch.setattr(writing, "EXACT_UP_TO", 1000)
         Index.build(entities, tiny, folder=folder)
     return folder, entities
 
@@ -161,7 +164,7 @@ with Index.editing(folder) as index:
 def test_a_crash_at_any_write_leaves_the_old_index_or_the_new(tiny, tmp_path):
     Index.build(invent(3), tiny, folder=tmp_path / "start")
     sizes = []
-    for crash_at in range(1, 200, 4):
+    for crash_at in range(1, 300, 7):
         folder = shutil.copytree(tmp_path / "start", tmp_path / str(crash_at))
         status = subprocess.call([sys.executable, "-c", _ADD, folder, "new", str(crash_at)])
         sizes.append(len(list(Index.load(folder))))
@@ -202,7 +205,7 @@ def test_foreign_and_newer_folders(tiny, tmp_path):
         Index.load(tmp_path)
     with pytest.raises(InputError, match="not an index"):
         Index.build(invent(1), tiny).save(tmp_path)
-    (tmp_path / "typevec-index.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "typevec-index.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(FormatError, match="newer typevec"):
         Index.load(tmp_path)
 
@@ -243,3 +246,53 @@ def test_a_mask_gives_the_papers_cosine(tiny, tmp_path):
         index.search(tiny.embed(QUERIES))
     with pytest.raises(ModelError, match="another one"):
         Linker(tiny.with_mask(Mask({"type 0": 1})), index)
+
+
+def test_damage_is_found_in_what_there_was_no_time_to_check(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "_CHECKING_SECONDS", -1)
+    monkeypatch.setattr(checked, "BLOCK", 4096)
+    entities, queries = invent(2500), tiny.embed(QUERIES)
+    Index.build(entities, tiny, folder=tmp_path)
+
+    def use(index):
+        names = [{"name": e.name + "x", "description": e.description} for e in entities[::20]]
+        found = Linker(tiny, index).link(names, explain=True)
+        return index.search(queries)[0].tolist(), list(index), index["7"], found
+
+    expected, found = use(Index.load(tmp_path)), []
+    for file in tmp_path.glob("segment-*/*"):
+        content = file.read_bytes()
+        zero_the_middle(file, 8)
+        index = Index.load(tmp_path)
+        try:
+            assert use(index) == expected
+        except FormatError as error:
+            assert file.name in str(error)
+            found.append(file.name)
+        file.write_bytes(content)
+    assert {"values.npy", "type_ids.npy", "forms.arrow", "entities.parquet", "keys.npy"} <= {*found}
+
+
+@pytest.mark.parametrize("change", ["remove", "replace"])
+def test_an_entitys_text_is_gone_once_the_change_is_saved(change, tiny, tmp_path):
+    secret = Entity("Quixlotl", "Zebrafinch ledger", id="private-id", aliases=["Yggdrasilo"])
+    Index.build([*invent(50), secret], tiny, folder=tmp_path)
+    with Index.editing(tmp_path) as index:
+        index.remove([secret.id]) if change == "remove" else index.add(
+            [Entity("a", id=secret.id)], tiny
+        )
+    stored = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
+    stored += [str(pq.read_table(f).to_pylist()).encode() for f in tmp_path.rglob("*.parquet")]
+    words = [b"quixlotl", b"zebrafinch", b"yggdrasilo"] + [b"private-id"] * (change == "remove")
+    assert not [word for word in words for content in stored if word in content.lower()]
+    assert list(Index.load(tmp_path))[:50] == invent(50)
+
+
+def test_changes_that_are_not_saved_leave_no_files(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    index = Index.build(invent(5), tiny)
+    for step in range(5):
+        index.add(invent(1, first=10 + step), tiny)
+    assert not list(tmp_path.iterdir())
+    index.save(tmp_path / "kb")
+    assert len(list(Index.load(tmp_path / "kb"))) == 10

@@ -1,6 +1,5 @@
 import itertools
 import math
-import random
 
 import numpy as np
 import pytest
@@ -8,10 +7,6 @@ from support import EXAMPLES, cosines, read_jsonl
 
 from typevec import Candidate, Entity, Index, Linker, Mention
 from typevec.errors import InputError
-from typevec.linking import context, scoring
-from typevec.linking.calibration import calibrate
-from typevec.linking.pairs import COLUMN, SIGNALS, Pairs
-from typevec.names.spelling import fold, trigrams
 
 GAME = "Washington beat Dallas 31-20 in the final game of the NFL season."
 DISEASES = [
@@ -59,25 +54,6 @@ def test_names(linker, name, entity):
     assert linker.link([{"name": name}])[0].entity == entity
 
 
-def test_folding():
-    same = [
-        ("U.S.", "us"),
-        ("Łódź", "lodz"),
-        ("AT&T", "at and t"),
-        ("O’Neil", "oneil"),
-        ("#Paris", "paris"),
-    ]
-    assert all(fold(first) == fold(second) for first, second in same)
-    assert len({fold(name) for name in ("C", "C++", "C#", "!!!", "?", "か", "が")}) == 7
-
-
-def test_trigrams_count_as_a_plain_count_does():
-    names = ["john smith", "smith john", "banana", "a"]
-    plain = [[f" {w} "[i : i + 3] for w in name.split() for i in range(len(w))] for name in names]
-    expected = [[sum(x == y for x in a for y in b) for b in plain] for a in plain]
-    assert (trigrams(names) @ trigrams(names).T).toarray().tolist() == expected
-
-
 def test_a_short_form_follows_the_longer_mention(encoder):
     people = [Entity(f"{name} Okafor", "A Nigerian writer.") for name in ("Ada", "Ngozi", "Chidi")]
     linker = Linker(encoder, Index.build(people, encoder))
@@ -99,30 +75,6 @@ def test_a_catalogue_of_synonyms(encoder):
     assert [link.mention for link in linker.link(["Her breast cancer was a large tumour."])] == [
         "breast cancer",
         "tumour",
-    ]
-
-
-def test_abbreviations():
-    text = "The World Health Organization (WHO) met in Geneva (Switzerland) on heat shock proteins (HSPs)."
-    assert context.abbreviations(text) == {
-        "WHO": "World Health Organization",
-        "HSPs": "heat shock proteins",
-    }
-
-
-def test_types_that_prove_nothing_are_not_trusted(encoder, linker):
-    """These descriptions have nothing to do with what the model makes of the names."""
-    names = "Paris Mozart Toyota Jupiter Python Danube Hamlet Chess Malaria Everest Brazil Oxygen".split()
-    products = [Entity(name, "A cordless drill with two batteries.") for name in names]
-    wary = Linker(
-        encoder,
-        Index.build(
-            [Entity(f"Item {p.name}", p.description, aliases=[p.name]) for p in products], encoder
-        ),
-    )
-    assert wary.trust.types <= 0.3 and linker.trust.types >= 0.5
-    assert [link.entity for link in wary.link([{"name": n} for n in names])] == [
-        f"Item {n}" for n in names
     ]
 
 
@@ -250,36 +202,3 @@ def test_what_cannot_be_linked_says_why(encoder, linker):
     with pytest.raises(InputError, match="'nobody' is not in the knowledge base"):
         linker.link([Mention(GAME, 0, 10, candidates=["nobody"])])
     assert linker.link([]) == []
-
-
-def test_fitting_recovers_the_weights_that_made_the_labels():
-    rng, truth = np.random.default_rng(0), np.zeros(len(SIGNALS))
-    truth[[COLUMN["base"], COLUMN["cosine"], COLUMN["title"]]] = -3, 4, 1
-    pairs = Pairs.of(np.repeat(np.arange(8000), 3), np.arange(24_000))
-    pairs["base"], pairs["cosine"], pairs["title"] = 1, rng.random(24_000), rng.random(24_000) < 0.3
-    utility = np.c_[(pairs.signals @ truth).reshape(-1, 3), np.zeros(8000)] + rng.gumbel(
-        size=(8000, 4)
-    )
-    is_gold = (utility.argmax(axis=1)[:, None] == np.arange(3)).ravel()
-    assert scoring.fit(pairs, is_gold, np.zeros(len(SIGNALS)), 0.1) == pytest.approx(truth, abs=0.2)
-
-
-def test_calibration_learns_a_users_habits(encoder, entities, tmp_path):
-    """This user takes a name in lower case for no name at all."""
-    rng, rows = random.Random(0), []
-    for entity in rng.choices(entities, k=120):
-        lower = rng.random() < 0.5
-        rows.append(
-            {
-                "name": entity.name.lower() if lower else entity.name,
-                "gold": None if lower else entity.id,
-            }
-        )
-    index = Index.build(entities, encoder)
-    outcome = calibrate(Linker(encoder, index), rows)
-    assert outcome["accuracy_before"] < 0.7 and outcome["accuracy_after"] > 0.9
-    index.save(tmp_path)
-    links = Linker(encoder, Index.load(tmp_path)).link([{"name": "seattle"}, {"name": "Seattle"}])
-    assert [link.entity for link in links] == [None, "seattle"]
-    with pytest.raises(InputError, match="too few"):
-        calibrate(Linker(encoder, index), rows[:5])

@@ -159,8 +159,15 @@ class _Describer:
 def print_closing_line(status: "Status", rejects: Any) -> None:
     resumed = f" ({status.resumed_rows:,} from an earlier run)" if status.resumed_rows else ""
     where = f" (in {rejects})" if status.rejects else ""
+    answers = status.answers
+    counts = "".join(f"{count:,} {answer}, " for answer, count in answers.items())
+    advice = (
+        ". Most are NIL: check that the column of names and the knowledge base are the right ones, "
+        "look at the candidates with --min-confidence 0, or label some rows for `typevec calibrate`"
+    )
     print(
-        f"Done: {status.rows:,} rows{resumed}, {status.rejects:,} rejects{where}, "
-        f"{status.rate:,.0f} rows a second, on {status.where}",
+        f"Done: {status.rows:,} rows{resumed}, {status.rejects:,} rejects{where}, {counts}"
+        f"{status.rate:,.0f} rows a second, on {status.where}"
+        f"{advice * (answers['NIL'] > answers['linked'])}",
         file=sys.stderr,
     )

@@ -61,12 +61,11 @@ def linking(
     job: "JobOptions",
 ) -> None:
     """Accuracy, candidate recall and NIL on mentions with a `gold` entity."""
-    from typevec.evaluation.linking import evaluate_linking
+    from typevec.evaluation.linking import checker, evaluate_linking
     from typevec.files.results import to_json
     from typevec.files.source import Source
     from typevec.jobs.building import open_linker
     from typevec.jobs.streaming import checked_rows
-    from typevec.linking.calibration import checker
     from typevec.support import storage
 
     source = Source(data, "link", reading)
@@ -148,10 +147,10 @@ def reduce(
 ) -> None:
     """Learn a mask from mentions with a `gold` entity, or from pairs of mentions with a `label`."""
     from typevec.evaluation import coreference, reduction
+    from typevec.evaluation.linking import checker
     from typevec.files.source import Source
     from typevec.jobs.building import open_linker
     from typevec.jobs.streaming import checked_rows
-    from typevec.linking.calibration import checker
 
     if kb is None and coreference.holds_pairs(Path(labelled), reading):
         pairs = coreference.read_pairs(Path(labelled), reading, "train")

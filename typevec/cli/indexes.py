@@ -11,6 +11,7 @@ from typevec.cli import display, options
 if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
     from typevec.files.source import ReadOptions
+    from typevec.jobs.building import KnowledgeBase
     from typevec.jobs.bulk import JobOptions
 
 index_argument = click.argument("index", type=options.PATH)
@@ -117,27 +118,79 @@ def reembed(index: Path, output: Path | None, models: "ModelOptions") -> None:
 
 
 @click.command()
-@click.argument("labelled", type=options.SOURCE)
+@click.argument("labelled", type=options.SOURCE, required=False)
 @click.option("--kb", type=options.PATH, required=True, help="The index to refit.")
+@click.option("--undo", is_flag=True, help="Go back to the index's ranking before the last fit.")
 @options.model_options()
 @options.read_options()
 @options.job_options(bulk=False)
 def calibrate(
-    labelled: str, kb: Path, models: "ModelOptions", reading: "ReadOptions", job: "JobOptions"
+    labelled: str | None,
+    kb: Path,
+    undo: bool,
+    models: "ModelOptions",
+    reading: "ReadOptions",
+    job: "JobOptions",
 ) -> None:
-    """Refit an index's scoring on mentions that have a `gold` entity."""
+    """Refit an index's ranking on mentions that have a `gold`, or on the labels that it kept."""
+    from typevec.evaluation.linking import checker
     from typevec.files.source import Source
     from typevec.index.index import Index
     from typevec.jobs.streaming import checked_rows
     from typevec.linking import calibration
     from typevec.linking.linker import Linker
 
+    if undo and labelled:
+        raise click.UsageError("--undo takes no labels")
     with Index.editing(kb) as index:
+        if undo:
+            calibration.undo(index)
+            return click.echo("The last calibration is undone", err=True)
+        kept = index.info()["labels"]
+        if not labelled and not kept:
+            raise click.UsageError("this index has kept no labels; name a file of them")
         linker = Linker(models.load(index), index)
-        source = Source(labelled, "link", reading)
-        with checked_rows(source, job.rejects, calibration.checker(linker)) as rows:
+        source = Source(labelled or kb / kept, "link", reading)
+        with checked_rows(source, job.rejects, checker(linker)) as rows:
             outcome = calibration.calibrate(linker, rows)
-    display.print_fields({name: round(value, 4) for name, value in outcome.items()})
+    display.print_fields(outcome)
 
 
-COMMANDS = (group, calibrate)
+@click.command()
+@click.argument("labelled", type=options.SOURCE)
+@options.kb_option
+@click.option(
+    "--hide",
+    type=options.PROBABILITY,
+    default=0.15,
+    show_default=True,
+    help="The share of mentions whose entity is hidden, to make cases of NIL.",
+)
+@options.model_options()
+@options.read_options()
+@options.job_options(bulk=False)
+def fit(
+    labelled: str,
+    kb: "KnowledgeBase | None",
+    hide: float,
+    models: "ModelOptions",
+    reading: "ReadOptions",
+    job: "JobOptions",
+) -> None:
+    """Teach the ranker how far to go by your own model's types, and store it with the model."""
+    from typevec.evaluation.linking import checker
+    from typevec.files.source import Source
+    from typevec.jobs.building import open_linker
+    from typevec.jobs.streaming import checked_rows
+    from typevec.training.ranking import fit_model
+
+    source = Source(labelled, "link", reading)
+    with (
+        open_linker(kb, models) as linker,
+        checked_rows(source, job.rejects, checker(linker)) as rows,
+    ):
+        outcome = fit_model(linker, rows, hide)
+    display.print_fields(outcome)
+
+
+COMMANDS = (group, calibrate, fit)

@@ -197,9 +197,9 @@ class Encoder:
             other.engines = [stack.enter_context(engine.apart()) for engine in self.engines]
             yield other
 
-    def can_read(self, names: Sequence[str]) -> np.ndarray:
-        """Whether the tokeniser knows most of each name. Those that it does not all look alike."""
-        return self.mentions.graphs.sequencer.tokenizer.can_read(names)
+    def pieces(self, names: Sequence[str]) -> np.ndarray:
+        """As `TextTokenizer.pieces`."""
+        return self.mentions.graphs.sequencer.tokenizer.pieces(names)
 
     @overload
     def embed(

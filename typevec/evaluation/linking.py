@@ -5,20 +5,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from typevec.errors import InputError
 from typevec.evaluation.figures import Report, bootstrap, mean
 from typevec.files.memory import as_rows
+from typevec.files.results import with_keys
 from typevec.files.rows import Row
-from typevec.index.names import TITLE, spelling_hash
-from typevec.linking.calibration import golds
-from typevec.linking.evidence import Evidence
+from typevec.index.lexicon import TITLE
+from typevec.linking.batch import Batch
+from typevec.linking.labelled import Golds, labels_of
 from typevec.linking.linker import Linker
 from typevec.linking.links import Link, to_links
-from typevec.names.spelling import fold
+from typevec.linking.retrieval import MOST_NAMESAKES
+from typevec.names.columns import Names, short_hashes
+from typevec.names.words import form_of
 from typevec.records import MAX_CANDIDATES, Mention, as_candidates
 
-_BINS = 10
+_BINS, _COMMONEST = 10, 8
 _CONTEXT, _TYPES_SHOWN = 150, 12
 
 OnError = Callable[[dict[str, Any]], object]
@@ -47,11 +51,16 @@ def evaluate_linking(
         valid = list(valid)
     found = list(outcomes(linker, valid, on_error))
     if not found:
-        raise InputError("there are no labelled mentions")
+        raise InputError("there are no labelled mentions: none has a `gold`")
     report = summarise(found)
     if rules:
         before = list(outcomes(linker.with_rules(None), valid))
-        mentions = [(row.id, m) for row in valid for m in row.items if isinstance(m, Mention)]
+        labelled = (
+            (row.id, *own) for row in valid for own in zip(row.items, labels_of(row), strict=True)
+        )
+        mentions = [
+            (row_id, m) for row_id, m, gold in labelled if isinstance(m, Mention) and gold != ""
+        ]
         effects: list[dict[str, Any]] = [
             {"rule": rule.name, "fired": 0, "fixed": [], "broke": []} for rule in rules.rules
         ]
@@ -94,53 +103,60 @@ def summarise(found: list[Outcome]) -> Report:
     return Report(bootstrap(statistics, np.array([o.document for o in found])), details)
 
 
+def checker(linker: Linker) -> Callable[[Row], object]:
+    """Refuses a row that cannot be linked, or whose labels cannot be read."""
+
+    def check(row: Row) -> None:
+        labels_of(row)
+        linker.check(row)
+
+    return check
+
+
 def outcomes(
     linker: Linker, rows: Iterable[Row], on_error: OnError | None = None
 ) -> Iterator[Outcome]:
+    """Of the mentions that have a label."""
     options = replace(linker.options, top=MAX_CANDIDATES, explain=on_error is not None)
     document, text = -1, None
-    for chunk, evidence in linker.evidence(rows):
-        gold = [entity for row in chunk for entity in golds(row)]
-        known = evidence.catalogue.rows_of([entity or "" for entity in gold]) >= 0
-        links = to_links(linker.table(chunk, evidence, options))
-        links = (link for link in links if link.mention is not None)
-        for at, (link, usual) in enumerate(zip(links, _most_frequent(evidence), strict=True)):
-            mention = evidence.mentions[at]
+    for batch in linker.batches(rows, options.explain or options.cosine_only):
+        golds, usual = Golds.of(batch), _most_frequent(batch)
+        links = to_links(with_keys(batch.rows, linker.table(batch, options), {}))
+        for at, link in enumerate(link for link in links if link.mention is not None):
+            mention, gold, lacking = batch.mentions[at], golds.ids[at], bool(golds.is_unknown[at])
             document, text = document + (mention.text != text), mention.text
-            inline = any(
-                not isinstance(c.entity, str) for c in as_candidates(mention.candidates or ())
-            )
-            lacking = gold[at] is not None and not known[at] and linker.has_index and not inline
-            answer = None if lacking else gold[at]
-            if on_error and link.entity != answer:
-                on_error(_miss(evidence, at, link, gold[at], lacking))
-            offered = any(candidate.entity == answer for candidate in link.candidates)
-            yield Outcome(document, answer, lacking, offered, link.entity, link.confidence, usual)
+            if not golds.is_labelled[at]:
+                continue
+            if on_error and link.entity != gold:
+                on_error(_miss(batch, at, link, golds.labels[at] if lacking else gold, lacking))
+            offered = any(candidate.entity == gold for candidate in link.candidates)
+            yield Outcome(document, gold, lacking, offered, link.entity, link.confidence, usual[at])
 
 
-def _most_frequent(evidence: Evidence) -> list[str | None]:
+def _most_frequent(batch: Batch) -> list[str | None]:
     """The given candidate with the highest prior, or the entity most often called exactly so."""
-    mentions, catalogue = evidence.mentions, evidence.catalogue
-    owner, postings = catalogue.postings([fold(mention.words) for mention in mentions])
-    hashes = np.array([spelling_hash(mention.words) for mention in mentions], np.uint32)
-    is_title, counts = postings["flags"] & TITLE > 0, postings["count"]
-    as_written = postings["spelling"] == hashes[owner]
-    ids = catalogue.labels(postings["row"].astype(np.int64), "id")
-    ranked = sorted(zip(owner, ~as_written, -counts, ~is_title, ids, strict=True), reverse=True)
-    best: dict[int, str | None] = {int(at): entity for at, *_, entity in ranked}
-    for at, mention in enumerate(mentions):
+    written = [mention.words for mention in batch.mentions]
+    catalogue, names = batch.catalogue, Names([*map(form_of, written)])
+    at, forms = catalogue.with_keys(names.keys("letters"), MOST_NAMESAKES)
+    owner, found = catalogue.spellings(forms, _COMMONEST)
+    is_title, owner = found["flags"] & TITLE > 0, at[owner]
+    as_written = found["written"] == short_hashes(pa.array(written, pa.string()))[owner]
+    ids = catalogue.labels(found["row"].astype(np.int64), "id")
+    ranked = sorted(
+        zip(owner, ~as_written, -found["count"], ~is_title, ids, strict=True), reverse=True
+    )
+    best: dict[int, str | None] = {int(own): entity for own, *_, entity in ranked}
+    for place, mention in enumerate(batch.mentions):
         if mention.candidates is not None:
             given = as_candidates(mention.candidates)
-            best[at] = min(given, key=lambda c: (-(c.prior or 0), c.id)).id if given else None
-    return [best.get(at) for at in range(len(mentions))]
+            best[place] = min(given, key=lambda c: (-(c.prior or 0), c.id)).id if given else None
+    return [best.get(place) for place in range(len(batch))]
 
 
-def _miss(
-    evidence: Evidence, at: int, link: Link, gold: str | None, lacking: bool
-) -> dict[str, Any]:
-    mention = evidence.mentions[at]
+def _miss(batch: Batch, at: int, link: Link, gold: str | None, lacking: bool) -> dict[str, Any]:
+    mention = batch.mentions[at]
     shown = [c for rank, c in enumerate(link.candidates) if rank == 0 or c.entity == gold]
-    types = evidence.types.top(at, _TYPES_SHOWN)
+    types = batch.types.top(at, _TYPES_SHOWN)
     return {
         **{name: getattr(link, name) for name in ("id", "start", "end", "mention")},
         "context": mention.text[max(0, mention.start - _CONTEXT) : mention.end + _CONTEXT],

@@ -14,8 +14,9 @@ from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.evaluation.enteval_files import Example
 from typevec.files.memory import as_rows
-from typevec.linking.calibration import golds
+from typevec.linking.labelled import Golds
 from typevec.linking.linker import Linker
+from typevec.linking.retrieval import for_cosine, retrieve
 from typevec.model.masks import Mask
 
 log = logging.getLogger(__name__)
@@ -35,14 +36,11 @@ def reduce_for_linking(linker: Linker, rows: Iterable[Any], keep: int) -> Mask:
     if linker.encoder.mask:
         raise InputError("this index has a mask already; learn one against an index that has none")
     random, firsts, seconds, sizes = np.random.default_rng(0), [], [], []
-    for chunk, evidence in linker.evidence(as_rows(rows, "link")):
-        gold = [entity for row in chunk for entity in golds(row)]
-        pairs = evidence.gather_for_cosine()
-        is_gold = (
-            np.array(evidence.labels(pairs.row, "id"), object)
-            == np.array(gold, object)[pairs.mention]
-        )
-        gold_rows = dict(enumerate(evidence.catalogue.rows_of([entity or "" for entity in gold])))
+    for batch in linker.batches(as_rows(rows, "link"), typed=True):
+        gold, (pairs, _) = Golds.of(batch).ids, retrieve(batch, by_type=True)
+        pairs = for_cosine(batch, pairs)
+        is_gold = np.array(batch.labels(pairs.row, "id"), object) == gold[pairs.mention]
+        gold_rows = dict(enumerate(batch.catalogue.rows_of([entity or "" for entity in gold])))
         gold_rows = {at: row for at, row in gold_rows.items() if row >= 0}
         gold_rows |= dict(zip(pairs.mention[is_gold].tolist(), pairs.row[is_gold], strict=True))
         bounds = np.searchsorted(pairs.mention, np.arange(len(gold) + 1))
@@ -57,8 +55,8 @@ def reduce_for_linking(linker: Linker, rows: Iterable[Any], keep: int) -> Mask:
             mentions += [at] * len(own)
             entities += own
             sizes.append(len(own))
-        firsts.append(evidence.queries[np.array(mentions, np.int64)].matrix())
-        seconds.append(evidence.vectors(np.array(entities, np.int64))[0].matrix())
+        firsts.append(batch.queries[np.array(mentions, np.int64)].matrix())
+        seconds.append(batch.vectors(np.array(entities, np.int64))[0].matrix())
     if not sizes:
         raise InputError(
             "no mention has a gold entity among its candidates or in the knowledge base"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from typevec.errors import InputError
@@ -27,6 +27,7 @@ from typevec.records import (
     Entity,
     Item,
     Mention,
+    as_candidates,
     check_text,
     is_blank,
 )
@@ -85,6 +86,8 @@ class RowParser:
             raise InputError(f"a row must be an object with fields, not {type(cells).__name__}")
         columns, context_columns, kept_columns = self._layout(tuple(cells), in_table)
         fields = {name: cells[column] for name, column in columns.items()}
+        if in_table and "gold" in fields and is_missing(fields["gold"]):  # no label, and no NIL
+            del fields["gold"]
         context = [as_text(c, cells[c]).strip() for c in context_columns if c is not None]
         row = self._parse(fields, number, context, in_table)
         row.kept = [cells.get(column) for column in kept_columns]
@@ -184,6 +187,39 @@ class RowParser:
             )
         check_text("text", text, MAX_TEXT_CHARACTERS)
         return Row(row_id, "plain", [], text=text)
+
+
+def as_json(row: Row, golds: Sequence[str | None]) -> Fields:
+    """A row of mentions that reads back the same, with these labels."""
+
+    def candidate(own: Candidate) -> Fields:
+        entity = {"id": own.entity} if isinstance(own.entity, str) else asdict(own.entity)
+        return entity | {"prior": own.prior}
+
+    mentions = [item for item in row.items if isinstance(item, Mention)]
+    spans: list[Fields] = [
+        {"start": m.start, "end": m.end, "gold": gold}
+        | (
+            {}
+            if m.candidates is None
+            else {"candidates": [*map(candidate, as_candidates(m.candidates))]}
+        )
+        for m, gold in zip(mentions, golds, strict=True)
+    ]
+    first = mentions[0]
+    if row.kind == "name":
+        del spans[0]["start"], spans[0]["end"]
+        return {
+            "id": row.id,
+            "name": first.words,
+            "description": first.text[first.end + 2 :],
+        } | spans[0]
+    return {
+        "id": row.id,
+        "text": first.text,
+        "document_title": first.document_title,
+        "mentions": spans,
+    }
 
 
 def find_words(text: str, words: str) -> tuple[int, int]:

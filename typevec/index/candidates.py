@@ -10,6 +10,7 @@ import faiss
 import numpy as np
 
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
+from typevec.support import storage
 from typevec.support.turns import GPU
 
 # The first dimensions are principal components. The rest are a random projection of what those
@@ -61,7 +62,7 @@ class Candidates:
         return candidates
 
     def save(self, index_file: Path, basis_file: Path) -> None:
-        np.save(basis_file, self._basis)
+        storage.save_array(basis_file, self._basis)
         with index_file.open("wb") as file:  # through Python, which reports a full disk
             faiss.write_index(self._index, faiss.PyCallbackIOWriter(file.write))
 

@@ -1,24 +1,30 @@
 """All of an index's segments as one read-only table. A row number counts on across them."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 
 import faiss
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
-from typevec.index.names import POSTING, inverse_frequency, weigh
+from typevec.index.lexicon import SPELLING, Lexicon
 from typevec.index.segment import Segment
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
 from typevec.index.store import Part
-from typevec.names.keywords import KEYWORDS
-from typevec.names.spelling import TRIGRAM_BUCKETS, trigrams
+from typevec.index.wording import Wording
+from typevec.names.columns import Features, rarity, weighted
+from typevec.names.keywords import OF_DESCRIPTION, OF_NAME
 from typevec.records import Entity
 from typevec.support.processes import usable_cores
 
+_NONE = np.zeros(0, np.int64)
+_COLUMNS = {
+    "popularity": np.dtype("f4"),
+    "description_keys": np.dtype("u4"),
+    "keywords": np.dtype(("u4", OF_NAME + OF_DESCRIPTION)),
+}
 _QUERIES_A_TASK = 128
 _QUERIES_A_GPU_TASK = 4096
 
@@ -31,15 +37,6 @@ class Catalogue:
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
-
-    @property
-    def is_counted(self) -> bool:
-        """Whether enough aliases have counts for the lack of one to mean something."""
-        return bool(20 * sum(part.segment.about.counted for part in self.parts) > self.starts[-1])
-
-    @property
-    def is_described(self) -> bool:
-        return bool(2 * sum(part.segment.about.described for part in self.parts) > self.starts[-1])
 
     def living_rows(self) -> np.ndarray:
         dead = [part.dead + start for part, start in zip(self.parts, self.starts, strict=False)]
@@ -81,30 +78,16 @@ class Catalogue:
         lengths = np.zeros(len(rows), np.float32)
         for segment, at, own in self._split(rows):
             ids[at], values[at] = segment.vectors.ids[own], segment.vectors.values[own]
-            lengths[at] = segment.lengths[own]
+            lengths[at] = segment.take("lengths", own)
         return UnitVectors(ids, values, self.types), lengths
 
-    def popularity(self, rows: np.ndarray) -> np.ndarray:
-        """The sum of each row's alias counts."""
-        return self._gather(rows, np.zeros(len(rows)), lambda segment: segment.names.popularity)
-
-    def description_keys(self, rows: np.ndarray) -> np.ndarray:
-        """A hash of each row's description, or 0 for a short one."""
-        return self._gather(
-            rows, np.zeros(len(rows), int), lambda segment: segment.description_keys
-        )
-
-    def keywords(self, rows: np.ndarray) -> np.ndarray:
-        return self._gather(
-            rows, np.zeros((len(rows), KEYWORDS), int), lambda segment: segment.keywords
-        )
-
-    def _gather(
-        self, rows: np.ndarray, out: np.ndarray, column: Callable[[Segment], np.ndarray]
-    ) -> np.ndarray:
+    def column(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Those rows of `popularity`, `description_keys` or `keywords`. Any other row gets 0."""
+        like = _COLUMNS[name]
+        found = np.zeros((len(rows), *like.shape), like.base)
         for segment, at, own in self._split(rows):
-            out[at] = column(segment)[own]
-        return out
+            found[at] = segment.take(name, own)
+        return found
 
     def cosines(self, queries: UnitVectors, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """As `pair_cosines`."""
@@ -113,9 +96,12 @@ class Catalogue:
             cosines[at] = pair_cosines(queries, query[at], segment.vectors, own)
         return cosines
 
-    def _split(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
+    def _split(
+        self, rows: np.ndarray, starts: np.ndarray | None = None
+    ) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
         """Each segment that holds some of `rows`, their places in `rows`, and its own numbers."""
-        for part, start, end in zip(self.parts, self.starts, self.starts[1:], strict=False):
+        starts = self.starts if starts is None else starts
+        for part, start, end in zip(self.parts, starts, starts[1:], strict=False):
             at = np.flatnonzero((start <= rows) & (rows < end))
             if len(at):
                 yield part.segment, at, rows[at] - start
@@ -157,45 +143,94 @@ class Catalogue:
         rows, cosines = zip(*blocks, strict=True)
         return np.concatenate(rows), np.concatenate(cosines)
 
-    def postings(self, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Every spelling of these folded names: its position in `keys`, rising, and its POSTING."""
-        owners, postings = [np.zeros(0, np.int64)], [np.zeros(0, POSTING)]
-        for part, start in zip(self.parts, self.starts, strict=False):
-            owner, own = part.segment.names.exact(keys)
-            if len(part.dead):
+    @cached_property
+    def _form_starts(self) -> np.ndarray:
+        """A form's number counts on across the segments too."""
+        return np.cumsum([0, *(len(part.segment.lexicon) for part in self.parts)])
+
+    def _lexicons(self) -> Iterator[tuple[Lexicon, int]]:
+        return zip((part.segment.lexicon for part in self.parts), self._form_starts, strict=False)
+
+    def forms(self, forms: np.ndarray) -> pa.Array:
+        """The texts of forms, which must be sorted."""
+        texts = [s.forms.take(own) for s, _, own in self._split(forms, self._form_starts)]
+        return pa.concat_arrays([pa.array([], pa.large_string()), *texts]).cast(pa.string())
+
+    def titles(self, rows: np.ndarray) -> np.ndarray:
+        """The form of each row's own name."""
+        forms = np.zeros(len(rows), np.int64)
+        for segment, at, own in self._split(rows):
+            forms[at] = segment.take("titles", own)
+        return forms + self._form_starts[self.starts.searchsorted(rows, "right") - 1]
+
+    def with_keys(self, keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """As `Lexicon.with_keys`, with up to `most` from each segment."""
+        found = [(_NONE, _NONE)]
+        for lexicon, start in self._lexicons():
+            owner, forms = lexicon.with_keys(keys, most)
+            found.append((owner, forms + start))
+        owner, forms = map(np.concatenate, zip(*found, strict=True))
+        return owner, forms
+
+    def near(self, features: Features, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `Lexicon.near`, with up to `most` from each segment."""
+        queries = weighted(features, self.rarities(features.ids))
+        found = [(_NONE, _NONE, np.zeros(0, np.float32))]
+        for lexicon, start in self._lexicons():
+            query, forms, scores = lexicon.near(queries, features.ids, most)
+            found.append((query, forms + start, scores))
+        query, forms, scores = map(np.concatenate, zip(*found, strict=True))
+        return query, forms, scores
+
+    def spellings(self, forms: np.ndarray, most: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        """As `Lexicon.spellings`, of the entities that have not been removed."""
+        found = [(_NONE, np.zeros(0, SPELLING))]
+        for part, start, first, end in zip(
+            self.parts, self.starts, self._form_starts, self._form_starts[1:], strict=False
+        ):
+            at = np.flatnonzero((first <= forms) & (forms < end))
+            owner, own = part.segment.lexicon.spellings(
+                forms[at] - first, np.broadcast_to(most, forms.shape)[at]
+            )
+            if len(part.dead) > part.segment.about.purged:
                 alive = ~np.isin(own["row"], part.dead)
                 owner, own = owner[alive], own[alive]
             own["row"] += np.uint32(start)
-            owners.append(owner)
-            postings.append(own)
-        owner = np.concatenate(owners)
-        order = np.argsort(owner, kind="stable")
-        return owner[order], np.concatenate(postings)[order]
+            found.append((at[owner], own))
+        owner, spellings = map(np.concatenate, zip(*found, strict=True))
+        return owner, spellings
 
-    def has_name(self, key: str) -> bool:
-        """Whether a folded name is here, or was until it was removed."""
-        return any(key in part.segment.names.trie for part in self.parts)
+    def holders(self, features: np.ndarray) -> np.ndarray:
+        return sum(
+            (own.holders(features) for own, _ in self._lexicons()),
+            np.zeros(len(features), np.int64),
+        )
 
-    def has_name_starting(self, prefix: str) -> bool:
-        tries = (part.segment.names.trie for part in self.parts)
-        return any(next(trie.iterkeys(prefix), None) is not None for trie in tries)
+    def rarities(self, features: np.ndarray) -> np.ndarray:
+        return rarity(self.holders(features), self.form_count)
 
-    def trigram_vectors(self, names: Sequence[str]) -> sparse.csr_array:
-        return weigh(trigrams(names), self._rarity)
+    @property
+    def form_count(self) -> int:
+        return int(self._form_starts[-1])
 
-    def near_names(self, queries: sparse.csr_array, most: int) -> list[list[str]]:
-        """For each of `trigram_vectors`, up to `most` folded names from each segment."""
-        found: list[dict[str, None]] = [{} for _ in range(queries.shape[0])]
-        for part in self.parts:
-            for names, more in zip(found, part.segment.names.near(queries, most), strict=True):
-                names.update(dict.fromkeys(more))
-        return [*map(list, found)]
+    @property
+    def wording(self) -> Wording | None:
+        """That of the first segment, which is the largest. It serves for the later ones' names too."""
+        return self.parts[0].segment.wording if self.parts else None
 
-    @cached_property
-    def _rarity(self) -> np.ndarray:
-        names = [part.segment.names for part in self.parts]
-        counts = sum((n.trigram_counts for n in names), np.zeros(TRIGRAM_BUCKETS, np.int64))
-        return inverse_frequency(counts, sum(len(n.trie) for n in names))
+    def by_wording(self, vectors: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first segment's entities that lie nearest to some names: (name, row)."""
+        _, rows = self.parts[0].segment.wording_search.search(vectors, most)
+        found = (
+            (rows >= 0) & ~np.isin(rows, self.parts[0].dead) & vectors.any(axis=1, keepdims=True)
+        )
+        return found.nonzero()[0], rows[found]
+
+    def centres(self, rows: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+        """The mean of the wording's vectors of each row's names, where the first segment has it."""
+        centres, at = otherwise.copy(), np.flatnonzero((rows >= 0) & (rows < self.starts[1]))
+        centres[at] = self.parts[0].segment.take("wording_centres", rows[at])
+        return centres
 
 
 @cache

@@ -2,9 +2,11 @@
 
 import logging
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,9 +20,10 @@ from typevec.files.memory import is_frame
 from typevec.index import store
 from typevec.index.catalogue import Catalogue
 from typevec.index.embedded import Embedded
-from typevec.index.segment import TEXT_ROWS, Block, from_text, to_text, write_segment
+from typevec.index.segment import TEXT_ROWS, Segment, from_text, to_text
 from typevec.index.sparse import UnitVectors, normalise
-from typevec.index.store import Header, Part
+from typevec.index.store import Calibration, Header, Part
+from typevec.index.writing import Block, rewrite_segment, write_segment
 from typevec.model.folder import BUILT_IN
 from typevec.model.masks import key_of
 from typevec.model.type_names import type_ids
@@ -52,7 +55,6 @@ class Index:
         self._set_parts(parts)
         self._revisions: dict[Path, str] = {}  # of each folder that this was read from or saved to
         self._workplace: Path | None = None
-        self._temporary: tempfile.TemporaryDirectory[str] | None = None
 
     @classmethod
     def build(
@@ -85,10 +87,34 @@ class Index:
 
     @classmethod
     def load(cls, folder: storage.StrPath, *, verify: bool = False) -> "Index":
-        """Open a saved index. Checksums are read if it is under 1 GiB, or with `verify`."""
-        revision, header, parts = store.read(Path(folder), verify)
+        """Open a saved index, and bring it up to date if an earlier release wrote it.
+
+        Checksums are read for a second, and then as the data is used. `verify` reads all at once.
+        """
+        index = cls._read(folder := Path(folder), verify)
+        if not any(part.is_outdated for part in index.catalogue.parts):
+            return index
+        if index.header.calibrations:
+            log.warning(
+                "The calibration of %s is carried over only in part; run `typevec calibrate` again",
+                folder,
+            )
+        if not storage.is_writable(folder):
+            log.warning("%s is read-only and in an earlier format, so it opens slowly", folder)
+            index._rewrite_stale()
+            return index
+        log.info("Bringing %s to this release's format; nothing is embedded again", folder)
+        with store.writing(folder):
+            index = cls._read(folder, verify)  # another process may have done it meanwhile
+            if any(part.is_outdated for part in index.catalogue.parts):
+                index.save(folder)
+        return index
+
+    @classmethod
+    def _read(cls, folder: Path, verify: bool) -> "Index":
+        revision, header, parts = store.read(folder, verify)
         index = cls(header, parts)
-        index._revisions[Path(folder).resolve()] = revision
+        index._revisions[folder.resolve()] = revision
         return index
 
     @classmethod
@@ -112,14 +138,23 @@ class Index:
     ) -> "Index":
         """Embed a saved index's text with another encoder, in place or into `output`.
 
-        The index keeps its mask unless the encoder has one. It loses its calibration.
+        The index keeps its mask unless the encoder has one. It loses its calibration's weights,
+        and keeps the labels.
         """
         storage.read_manifest(Path(folder), "index", store.FORMAT_VERSION)
         with store.writing(Path(output or folder)):
             old = cls.load(folder)
             encoder = encoder.with_mask(encoder.mask or old.header.mask)
-            exact = old.header.exact
-            return cls.build(old, encoder, folder=output or folder, exact=exact, progress=progress)
+            new = cls.build([], encoder, exact=old.header.exact)
+            labelled = [
+                Calibration({}, own.labels) for own in old.header.calibrations[-1:] if own.labels
+            ]
+            new.header = replace(new.header, calibrations=tuple(labelled))
+            with new._working_in(Path(output or folder)):
+                new._append(old, encoder, progress)
+        if labelled:
+            log.warning("`typevec calibrate --kb %s` fits the kept labels again", output or folder)
+        return new
 
     def save(self, folder: storage.StrPath) -> None:
         """Write to a new folder, or over an index. A crash leaves the old index or the new one."""
@@ -136,17 +171,22 @@ class Index:
                 raise InputError(
                     f"there are no entities, so {folder} stays as it is, with {replaced}"
                 )
-            self._revisions[folder.resolve()] = store.commit(
-                folder, self.header, self.catalogue.parts
-            )
+            try:
+                self._rewrite_stale(folder)
+                self._revisions[folder.resolve()] = store.commit(
+                    folder, self.header, self.catalogue.parts
+                )
+            except BaseException:
+                store.sweep(folder)
+                raise
             if replaced:
                 log.warning("Replaced the index in %s, which had %s", folder, replaced)
 
     @property
     def revision(self) -> str:
-        """Changes whenever the content does."""
-        parts = [(part.segment.about.name, part.dead.tolist()) for part in self.catalogue.parts]
-        return storage.checksum_of(repr((parts, self.header.scoring)).encode())
+        """Changes whenever the entities do."""
+        parts = [(part.segment.about.identity, part.dead.tolist()) for part in self.catalogue.parts]
+        return storage.checksum_of(repr((parts, None)).encode())  # as jobs have recorded it
 
     @property
     def models(self) -> tuple[storage.StrPath | None, storage.StrPath | None]:
@@ -187,7 +227,10 @@ class Index:
             "top_k": self.catalogue.k,
             "search": "approximate" if any(about.search for about in abouts) else "exact",
             "recall_at_10": round(min(recalls, default=1.0), 4),
-            "calibrated": header.scoring is not None,
+            "calibrated": any(own.weights for own in header.calibrations[-1:]),
+            "labels": header.calibrations[-1].file if header.calibrations else None,
+            "wording": "learnt" if self.catalogue.wording else "not used",
+            "wording_gain": abouts[0].wording_gain if abouts else None,
             "bytes": sum(about.bytes for about in abouts),
             "segments": [
                 {"entities": len(part), **(vars(about.search) if about.search else {})}
@@ -361,14 +404,18 @@ class Index:
         text: Iterable[pa.RecordBatch],
         embed: Callable[[int, Iterator[pa.RecordBatch]], Iterable[Block]],
     ) -> Part:
-        folder = self._workplace
-        if folder is None:
-            self._temporary = self._temporary or tempfile.TemporaryDirectory(
-                prefix="typevec-", ignore_cleanup_errors=True
-            )
-            folder = Path(self._temporary.name)
-        shape = self.catalogue.types, self.catalogue.k
-        return Part(write_segment(folder, text, embed, shape, self.header.exact), _NO_ROWS)
+        shape, exact = (self.catalogue.types, self.catalogue.k), self.header.exact
+        write = partial(write_segment, text=text, embed=embed, shape=shape, exact=exact)
+        return Part(_written(self._workplace, write), _NO_ROWS)
+
+    def _rewrite_stale(self, folder: Path | None = None) -> None:
+        """The segments that are outdated, or that still hold the text of a removed entity."""
+        parts = list(self.catalogue.parts)
+        for at, part in enumerate(parts):
+            if part.is_outdated or len(part.dead) > part.segment.about.purged:
+                rewrite = partial(rewrite_segment, old=part.segment, dead=part.dead)
+                parts[at] = Part(_written(folder, rewrite), part.dead)
+                self._set_parts(parts)
 
     def _tidy(self, parts: list[Part]) -> list[Part]:
         """Merge the newest parts while they are of a size, so that each row is rewritten rarely."""
@@ -388,6 +435,20 @@ class Index:
         rows = old.living_rows()
         blocks = (old.vectors(rows[at : at + TEXT_ROWS]) for at in range(0, len(rows), TEXT_ROWS))
         return self._write(old.text(), lambda *_: blocks)
+
+
+def _written(folder: Path | None, write: Callable[[Path], Segment]) -> Segment:
+    """Without a folder, a segment lives on as its mapped files alone, and so leaves nothing behind."""
+    if folder:
+        return write(folder)
+    scratch = Path(tempfile.mkdtemp(prefix="typevec-"))
+    try:
+        segment = write(scratch)
+    finally:
+        storage.remove(scratch)
+    if scratch.exists():  # Windows deletes no file that is mapped
+        weakref.finalize(segment, storage.remove, scratch)
+    return segment
 
 
 def _batches(entities: Iterable[Entity]) -> Iterator[pa.RecordBatch]:

@@ -1,12 +1,11 @@
 """A segment: some entities and all that finds them, in a folder that never changes once written."""
 
-import logging
-import secrets
+import math
+import os
 import threading
-from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from itertools import chain
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +15,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from typevec.errors import FormatError, InputError
+from typevec.errors import InputError
 from typevec.index.candidates import Candidates, Settings
-from typevec.index.names import Names, spelling_hash, write_names
+from typevec.index.lexicon import Lexicon
 from typevec.index.sparse import UnitVectors
-from typevec.names.keywords import description_keywords
+from typevec.index.wording import Wording
 from typevec.records import Entity
 from typevec.support import storage
-from typevec.support.arrays import mapped
-from typevec.vectors import widen
+from typevec.support.checked import CheckedFile
 
-log = logging.getLogger(__name__)
-
-EXACT_UP_TO = 20_000
 TEXT_ROWS = 2048  # a row group: what is read to get one description
-
 TEXT = pa.schema(
     {
         "id": pa.string(),
@@ -39,22 +33,23 @@ TEXT = pa.schema(
         "aliases": pa.map_(pa.string(), pa.float64()),
     }
 )
-_LABELS = pa.schema({"id": pa.large_string(), "name": pa.large_string()})
-_TELLING = 50  # characters, from which two entities with one description are duplicates
-_FAISS = "candidates.faiss"
-
-Block = tuple[UnitVectors, np.ndarray]  # some vectors, and their lengths before normalising
+FAISS = "candidates.faiss"
 
 
 @dataclass(frozen=True)
 class About:
-    """A segment's entry in the manifest. `files` has each file's size and checksum."""
+    """A segment's entry in the manifest. `files` has each file's size and checksums.
+
+    `identity` is the name under which its vectors were first written. `purged` is how many rows
+    have lost their text. `wording_gain` is None if it has too few synonyms to learn from.
+    """
 
     name: str
+    identity: str
     rows: int
-    described: int
-    counted: int
+    purged: int
     search: Settings | None
+    wording_gain: float | None
     files: dict[str, tuple[int, str]]
 
     @classmethod
@@ -78,22 +73,12 @@ class Segment:
 
     def __init__(self, parent: Path, about: About, types: int) -> None:
         self.about = about
-        self.folder = folder = parent / about.name
-        for name, (size, _) in about.files.items():
-            if (found := (folder / name).stat().st_size) != size:
-                raise ValueError(f"{about.name}/{name} has {found:,} bytes, not {size:,}")
-        self._files = {
-            name: pa.memory_map(str(folder / name)).read_buffer() for name in about.files
+        self.files = {
+            name: CheckedFile(parent / about.name / name, size, checksums, f"{parent}: this index")
+            for name, (size, checksums) in about.files.items()
         }
-        self.vectors = _stored_vectors(folder, types)
-        self.lengths = mapped(folder / "lengths.npy")
-        self.description_keys = mapped(folder / "description_keys.npy")
-        self.keywords = mapped(folder / "keywords.npy")
-        self.labels = pa.ipc.open_file(self._files["labels.arrow"]).get_batch(0)
-        self.names = Names(folder)
-        self._ids = marisa_trie.Trie().mmap(str(folder / "ids.marisa"))
-        self._id_rows = mapped(folder / "id_rows.npy")
-        self._basis = mapped(folder / "basis.npy") if about.search else None
+        self.lexicon = Lexicon(self.files)
+        self._types = types
         self._candidates: Candidates | None = None
         self._text_footer: pq.FileMetaData | None = None
         self._lock = threading.Lock()
@@ -101,24 +86,65 @@ class Segment:
     def __len__(self) -> int:
         return self.about.rows
 
+    def check(self, until: float = math.inf) -> None:
+        for file in sorted(self.files.values(), key=lambda file: self.about.files[file.path.name]):
+            file.check_all(until)
+
+    def read(self, name: str) -> np.ndarray:
+        return self.files[f"{name}.npy"].array
+
+    def take(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Some rows of an array, for which the rest of it is not read."""
+        return self.files[f"{name}.npy"].rows[rows]
+
+    def _table(self, name: str) -> pa.RecordBatch:
+        return pa.ipc.open_file(self.files[f"{name}.arrow"].content).get_batch(0)
+
+    @cached_property
+    def vectors(self) -> UnitVectors:
+        ids, values = (self.files[f"{name}.npy"].rows for name in ("type_ids", "values"))
+        return UnitVectors(ids, values, self._types)
+
+    @cached_property
+    def labels(self) -> pa.RecordBatch:
+        return self._table("labels")
+
+    @cached_property
+    def forms(self) -> pa.Array:
+        return self._table("forms")["forms"]
+
+    @cached_property
+    def _ids(self) -> Any:
+        return marisa_trie.Trie().map(self.files["ids.marisa"].content)
+
     def row_of(self, entity_id: str) -> int:
         """-1 for an id that is not here."""
         key = self._ids.get(entity_id)
-        return -1 if key is None else int(self._id_rows[key])
+        return -1 if key is None else int(self.read("id_rows")[key])
+
+    @cached_property
+    def wording(self) -> Wording | None:
+        if "wording_vectors.npy" not in self.files:
+            return None
+        features, rarities = self.read("wording_features"), self.read("wording_rarities")
+        return Wording(features, rarities, self.read("wording_vectors").astype(np.float32))
+
+    @cached_property
+    def wording_search(self) -> Any:
+        return faiss.deserialize_index(self.read("wording_search"))
 
     @property
     def candidates(self) -> Candidates:
-        assert self._basis is not None
-        with self._lock, storage.reading(self.folder.parent, "index"):
+        with self._lock:
             if self._candidates is None:
-                if storage.checksum_of(self._files[_FAISS]) != self.about.files[_FAISS][1]:
-                    raise ValueError(f"{self.about.name}/{_FAISS} has changed")
-                reader = faiss.PyCallbackIOReader(pa.BufferReader(self._files[_FAISS]).read)
-                self._candidates = Candidates(self.vectors, self._basis, faiss.read_index(reader))
+                reader = faiss.PyCallbackIOReader(pa.BufferReader(self.files[FAISS].content).read)
+                self._candidates = Candidates(
+                    self.vectors, self.read("basis"), faiss.read_index(reader)
+                )
             return self._candidates
 
     def text(self) -> Iterator[pa.RecordBatch]:
-        return _read_text(self._text_file())
+        return read_text(self._text_file())
 
     def entities(self, rows: np.ndarray) -> list[Entity]:
         file = self._text_file()
@@ -130,7 +156,7 @@ class Segment:
         return [found[row] for row in rows.tolist()]
 
     def _text_file(self) -> pq.ParquetFile:
-        source = pa.BufferReader(self._files["entities.parquet"])
+        source = pa.BufferReader(self.files["entities.parquet"].content)
         file = pq.ParquetFile(source, metadata=self._text_footer)
         self._text_footer = file.metadata
         return file
@@ -138,50 +164,15 @@ class Segment:
     def copy_to(self, parent: Path) -> None:
         with storage.atomic(parent / self.about.name) as folder:
             folder.mkdir()
-            for name, content in self._files.items():
-                (folder / name).write_bytes(content)
+            for name, file in self.files.items():
+                (folder / name).write_bytes(file.content)
 
-
-def verify(parent: Path, about: About) -> None:
-    for name, (_, checksum) in about.files.items():
-        if storage.checksum(parent / about.name / name) != checksum:
-            raise FormatError(f"{parent}: this index is damaged ({about.name}/{name} has changed)")
-
-
-def write_segment(
-    parent: Path,
-    text: Iterable[pa.RecordBatch],
-    embed: Callable[[int, Iterator[pa.RecordBatch]], Iterable[Block]],
-    shape: tuple[int, int],
-    exact: bool,
-) -> Segment:
-    """Store some text, and then the vectors that `embed` gives for its size and batches.
-
-    `shape` is the number of types in all and in a row. All the text is read before any is
-    embedded, so that a bad row is met early.
-    """
-    folder = parent / f"segment-{secrets.token_hex(8)}"
-    folder.mkdir()
-    rows, described = _write_text(folder, text)
-
-    def stored_text() -> Iterator[pa.RecordBatch]:
-        return _read_text(pq.ParquetFile(folder / "entities.parquet", pre_buffer=False))
-
-    _write_vectors(folder, embed(rows, stored_text()), rows, *shape)
-    if rows > EXACT_UP_TO:
-        log.info("Indexing the names and vectors of %s entities", f"{rows:,}")
-    named = (
-        zip(b["name"].to_pylist(), b["aliases"].to_pylist(), strict=True) for b in stored_text()
-    )
-    write_names(folder, chain.from_iterable(named))
-    settings = None
-    if rows > EXACT_UP_TO and not exact:
-        candidates = Candidates.build(_stored_vectors(folder, shape[0]))
-        settings = candidates.tune()
-        candidates.save(folder / _FAISS, folder / "basis.npy")
-    counted = int(np.count_nonzero(mapped(folder / "popularity.npy")))
-    files = {f.name: (f.stat().st_size, storage.checksum(f)) for f in sorted(folder.iterdir())}
-    return Segment(parent, About(folder.name, rows, described, counted, settings, files), shape[0])
+    def share(self, name: str, folder: Path) -> None:
+        """Give another segment one of these files, without a copy where that can be done."""
+        try:
+            os.link(self.files[name].path, folder / name)
+        except OSError:
+            (folder / name).write_bytes(self.files[name].content)
 
 
 def to_text(entities: list[Entity]) -> pa.RecordBatch:
@@ -198,54 +189,6 @@ def from_text(text: pa.RecordBatch | pa.Table) -> Iterator[Entity]:
         yield Entity(name, description, id=entity_id, aliases=dict(aliases))
 
 
-def _read_text(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+def read_text(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
     for group in range(file.num_row_groups):
         yield from file.read_row_group(group, use_threads=False).to_batches()
-
-
-def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> tuple[int, int]:
-    labels, words, described, keys, waiting = [], [], 0, array("I"), TEXT.empty_table()
-    with pq.ParquetWriter(folder / "entities.parquet", TEXT, compression="zstd") as writer:
-        for batch in text:
-            labels.append(batch.select(_LABELS.names).cast(_LABELS))
-            descriptions = batch["description"].to_pylist()
-            words.append(description_keywords(batch["name"].to_pylist(), descriptions))
-            described += sum(map(bool, descriptions))
-            keys.extend(spelling_hash(d.lower()) if len(d) >= _TELLING else 0 for d in descriptions)
-            waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch]).cast(TEXT)])
-            while len(waiting) >= TEXT_ROWS:
-                writer.write_table(waiting.slice(0, TEXT_ROWS))
-                waiting = waiting.slice(TEXT_ROWS)
-        if len(waiting):
-            writer.write_table(waiting)
-    np.save(folder / "description_keys.npy", np.array(keys, np.uint32))
-    np.save(folder / "keywords.npy", np.concatenate(words))
-    whole = pa.concat_batches(labels)
-    with pa.ipc.new_file(str(folder / "labels.arrow"), _LABELS) as file:
-        file.write_batch(whole)
-    ids = whole["id"].to_pylist()
-    trie = marisa_trie.Trie(ids)
-    (folder / "ids.marisa").write_bytes(trie.tobytes())
-    key_ids = np.fromiter(map(trie.key_id, ids), np.int64, len(ids))
-    np.save(folder / "id_rows.npy", np.argsort(key_ids).astype(np.uint32))
-    return len(ids), described
-
-
-def _write_vectors(folder: Path, blocks: Iterable[Block], rows: int, types: int, k: int) -> None:
-    id_type = "<u2" if types <= 1 << 16 else "<i4"
-    with (
-        (folder / "type_ids.npy").open("wb") as ids,
-        (folder / "values.npy").open("wb") as values,
-        (folder / "lengths.npy").open("wb") as lengths,
-    ):
-        storage.start_npy(ids, id_type, rows, k)
-        storage.start_npy(values, "<f4", rows, k)
-        storage.start_npy(lengths, "<f4", rows)
-        for vectors, own_lengths in blocks:
-            ids.write(widen(vectors.ids, k).astype(id_type).tobytes())
-            values.write(widen(vectors.values, k).astype("<f4").tobytes())
-            lengths.write(own_lengths.astype("<f4").tobytes())
-
-
-def _stored_vectors(folder: Path, types: int) -> UnitVectors:
-    return UnitVectors(mapped(folder / "type_ids.npy"), mapped(folder / "values.npy"), types)

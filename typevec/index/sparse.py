@@ -1,11 +1,13 @@
 """Masked vectors of length 1, and exact inner products between them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import faiss
 import numpy as np
 from scipy import sparse
 
+from typevec.support.arrays import ranks
 from typevec.vectors import TypeVectors
 
 _DENSE_VALUES = 4_000_000  # up to which a flat FAISS search over the types in use is cheap
@@ -15,10 +17,10 @@ _ROW_BLOCK = 16_384
 
 @dataclass(frozen=True)
 class UnitVectors:
-    """`ids` and `values` are [rows, k], perhaps memory-mapped. An unused place has the value 0."""
+    """`ids` and `values` are arrays or `CheckedRows`, [rows, k]. An unused place has the value 0."""
 
-    ids: np.ndarray
-    values: np.ndarray
+    ids: Any
+    values: Any
     width: int  # the number of types
 
     def __len__(self) -> int:
@@ -63,10 +65,10 @@ def pair_cosines(
         dense[places] = block.values[used]
         # One sparse product serves the block: each pair's ids point into its own query's part.
         shift = ((query[start:end] - first) * width).astype(np.int32)
-        ids = stored.ids.take(row[start:end], axis=0)
+        ids = stored.ids[row[start:end]]
         if ids.max() >= width:  # SciPy would read past the end
             raise IndexError("a stored type id is out of range")
-        values = stored.values.take(row[start:end], axis=0)
+        values = stored.values[row[start:end]]
         cosines[start:end] = UnitVectors(ids + shift[:, None], values, len(dense)).matrix() @ dense
         dense[places] = 0
         start = end
@@ -78,7 +80,7 @@ def exact_search(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows and cosines of the `k` nearest, leaving out the rows in `dead`."""
     if len(stored) < 2000:
-        used = np.unique(stored.ids)
+        used = np.unique(stored.ids[:])
         if len(used) * len(stored) <= _DENSE_VALUES:
             alive = np.delete(np.arange(len(stored)), dead)
             flat = faiss.IndexFlatIP(len(used))
@@ -100,3 +102,19 @@ def best_first(rows: np.ndarray, cosines: np.ndarray, k: int) -> tuple[np.ndarra
     """The first `k` columns by falling cosine, then by row."""
     order = np.lexsort((rows, -cosines), axis=1)[:, :k]
     return np.take_along_axis(rows, order, 1), np.take_along_axis(cosines, order, 1)
+
+
+def topics(vectors: UnitVectors, group: np.ndarray, k: int) -> UnitVectors:
+    """The `k` strongest types of each group's vectors together.
+
+    A vocabulary lists its commonest types first, and those count for less.
+    """
+    width, used = vectors.width, vectors.values > 0
+    keys, which = np.unique((group[:, None] * width + vectors.ids)[used], return_inverse=True)
+    totals = np.bincount(which, vectors.values[used]) * np.log(2 + keys % width / 10)
+    kept = (rank := ranks(keys // width, totals)) < k
+    ids, values = (np.zeros((group.max(initial=0) + 1, k), own) for own in (np.int32, np.float32))
+    at = keys[kept] // width, rank[kept]
+    ids[at], values[at] = keys[kept] % width, totals[kept]
+    lengths = np.linalg.norm(values, axis=1, keepdims=True)
+    return UnitVectors(ids, values / (lengths + np.float32(1e-9)), width)

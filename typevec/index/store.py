@@ -1,25 +1,40 @@
 """An index's folder. Its manifest names the segments, so replacing that one file commits a change."""
 
 import json
+import math
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from typevec.errors import FormatError, InputError
-from typevec.index.segment import About, Segment, verify
+from typevec.index.segment import About, Segment
 from typevec.model.masks import Mask
 from typevec.support import storage
 from typevec.vectors import Origin
 
-FORMAT_VERSION = 1
-_VERIFIED_ON_OPENING = 1 << 30  # bytes; a larger index has only its files' sizes checked
+FORMAT_VERSION = 2
+_CHECKING_SECONDS = 1.0  # on opening; a block that is left is checked when it is first read
 _LOCK = ".lock"
-_OURS = ("segment-", ".segment-", ".typevec-index.json.")
+_OURS = ("segment-", ".segment-", "labels-", ".labels-", ".typevec-index.json.")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The linker's `weights`, and the labelled rows that they were fitted on, as JSON Lines."""
+
+    weights: dict[str, Any]
+    labels: bytes = b""
+
+    @cached_property
+    def file(self) -> str | None:
+        return f"labels-{storage.checksum_of(self.labels)}.jsonl" if self.labels else None
 
 
 @dataclass(frozen=True)
@@ -27,7 +42,7 @@ class Header:
     """What holds for a whole index.
 
     `model` and `entity_model` say where its models were, and `origin` what they must be.
-    `scoring` is the linker's, from `calibrate`.
+    The last of the `calibrations` is in force, and the others are there to go back to.
     """
 
     origin: Origin
@@ -37,7 +52,7 @@ class Header:
     exact: bool
     types: tuple[str, ...]
     mask: Mask | None
-    scoring: dict[str, Any] | None = None
+    calibrations: tuple[Calibration, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,11 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.segment) - len(self.dead)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its names are indexed as in the first format."""
+        return "forms.arrow" not in self.segment.files
 
 
 def read(folder: Path, thorough: bool = False) -> tuple[str, Header, list[Part]]:
@@ -77,7 +97,9 @@ def describe(folder: Path) -> str | None:
         with storage.reading(folder, "index"):
             fields = storage.read_manifest(folder, "index", FORMAT_VERSION)
             size = sum(entry["rows"] - len(entry["removed"]) for entry in fields["segments"])
-            calibration = " and a calibration" * bool(fields["scoring"])
+            calibration = " and a calibration" * bool(
+                fields.get("calibrations") or fields.get("scoring")
+            )
     except FormatError:
         return "entities that this typevec cannot read"
     return f"{size:,} entities{calibration}" if size else None
@@ -87,20 +109,46 @@ def _open(folder: Path, fields: dict[str, Any], thorough: bool) -> tuple[str, He
     if fields.pop("checksum") != _checksum(fields):
         raise ValueError("its manifest has changed")
     revision, entries = fields.pop("revision"), fields.pop("segments")
+    if "scoring" in fields:
+        _from_first_format(fields, entries)
     mask = fields["mask"] and Mask(fields["mask"])
     rebuilt: dict[str, Any] = {
         "origin": Origin(**fields["origin"]),
         "types": tuple(fields["types"]),
         "mask": mask,
+        "calibrations": tuple(_calibration(folder, **entry) for entry in fields["calibrations"]),
     }
     header = Header(**fields | rebuilt)
     dead = [np.array(entry.pop("removed"), np.int64) for entry in entries]
     abouts = [About.from_json(entry) for entry in entries]
-    if thorough or sum(about.bytes for about in abouts) < _VERIFIED_ON_OPENING:
-        for about in abouts:
-            verify(folder, about)
     segments = [Segment(folder, about, len(header.types)) for about in abouts]
+    until = math.inf if thorough else time.monotonic() + _CHECKING_SECONDS
+    for segment in segments:
+        segment.check(until)
     return revision, header, [Part(*part) for part in zip(segments, dead, strict=True)]
+
+
+def _calibration(folder: Path, weights: dict[str, Any], labels: str | None) -> Calibration:
+    found = Calibration(weights, (folder / Path(labels).name).read_bytes() if labels else b"")
+    if found.file != labels:
+        raise ValueError(f"{labels} has changed")
+    return found
+
+
+def _from_first_format(fields: dict[str, Any], entries: list[dict[str, Any]]) -> None:
+    """Change a manifest's fields to today's. Its segments' names must then be indexed anew."""
+    rows, described, counted = (
+        sum(e[n] for e in entries) for n in ("rows", "described", "counted")
+    )
+    kind = "counted" if 20 * counted > rows else "described" if 2 * described > rows else "names"
+    scoring = fields.pop("scoring")
+    weights = scoring and {
+        "first format": {kind if k == "found" else k: own for k, own in scoring.items()}
+    }
+    fields["calibrations"] = [{"weights": weights, "labels": None}] if weights else []
+    for entry in entries:
+        del entry["described"], entry["counted"]
+        entry |= {"identity": entry["name"], "purged": 0, "wording_gain": None}
 
 
 def check_place(folder: Path) -> None:
@@ -135,12 +183,17 @@ def commit(folder: Path, header: Header, parts: Sequence[Part]) -> str:
             storage.flush(folder / segment.about.name)
         else:
             segment.copy_to(folder)
+    for calibration in header.calibrations:
+        if calibration.file:
+            with storage.atomic(folder / calibration.file) as scratch:
+                scratch.write_bytes(calibration.labels)
     fields = {
         "revision": secrets.token_hex(8),
         "segments": [{**p.segment.about.to_json(), "removed": p.dead.tolist()} for p in parts],
         **vars(header),
         "origin": asdict(header.origin),
         "mask": header.mask and header.mask.weights,
+        "calibrations": [{"weights": c.weights, "labels": c.file} for c in header.calibrations],
     }
     storage.write_manifest(
         folder, "index", FORMAT_VERSION, {"checksum": _checksum(fields), **fields}
@@ -150,12 +203,12 @@ def commit(folder: Path, header: Header, parts: Sequence[Part]) -> str:
 
 
 def sweep(folder: Path) -> None:
-    """With the lock held, delete the segments that the manifest does not name."""
+    """With the lock held, delete the segments and labels that the manifest does not name."""
     named = set()
     if storage.manifest_path(folder, "index").exists():
-        named = {
-            s["name"] for s in storage.read_manifest(folder, "index", FORMAT_VERSION)["segments"]
-        }
+        fields = storage.read_manifest(folder, "index", FORMAT_VERSION)
+        named = {entry["name"] for entry in fields["segments"]}
+        named |= {entry["labels"] for entry in fields.get("calibrations", ())}
     for child in folder.iterdir():
         if child.name.startswith(_OURS) and child.name not in named:
             storage.remove(child)

@@ -12,6 +12,7 @@ from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 
 from typevec.embedding.encoder import ModelOptions
+from typevec.files.results import with_keys
 from typevec.files.rows import Row
 from typevec.jobs.building import KnowledgeBase, open_linker
 from typevec.linking.linker import Linker
@@ -122,13 +123,14 @@ class TypevecComponent:
             for at, span in enumerate(spans):
                 span._.types = dict(vectors.top(at, self._top_types))
             return
-        for chunk, evidence in linker.evidence(rows):
-            for at, link in enumerate(to_links(linker.table(chunk, evidence, linker.options))):
+        for batch in linker.batches(rows, typed=True):
+            table = with_keys(batch.rows, linker.table(batch, linker.options), {})
+            for at, link in enumerate(to_links(table)):
                 span = next(spans)
                 for token in span:
                     token.ent_kb_id_ = link.entity or ""
                 span.kb_id_ = link.entity or ""  # extensions are stored under it, so it comes first
-                span._.types = dict(evidence.types.top(at, self._top_types))
+                span._.types = dict(batch.types.top(at, self._top_types))
                 span._.link_confidence = link.confidence
                 span._.link_candidates = [[c.entity, c.confidence] for c in link.candidates]
 

@@ -4,6 +4,7 @@ import glob
 import logging
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from typevec.errors import InputError, TypevecError
@@ -19,6 +22,7 @@ from typevec.files.writers import output_format, write_tables
 from typevec.jobs.executors import JobRunner, LocalRunner
 from typevec.jobs.shards import FORMAT_VERSION, Plan, Shard, ShardFolder, Shards, differences
 from typevec.jobs.task import Task, as_flags
+from typevec.records import SURE
 from typevec.support import storage
 
 log = logging.getLogger(__name__)
@@ -50,6 +54,15 @@ class Status:
     disk: int | None = None
     where: str = ""
     started: float = field(default_factory=time.monotonic)
+    answers: Counter[str] = field(default_factory=Counter)
+
+    def tally(self, table: pa.Table) -> None:
+        """Count the links, if that is what it holds."""
+        if "entity" in table.column_names and "type_ids" not in table.column_names:
+            named, linked = (len(table) - table[name].null_count for name in ("mention", "entity"))
+            self.answers.update(linked=linked, NIL=named - linked)
+            if "confidence" in table.column_names:
+                self.answers["doubtful"] += pc.sum(pc.less(table["confidence"], SURE)).as_py() or 0
 
     @property
     def rate(self) -> float:
@@ -162,15 +175,15 @@ def _plan(
         or _SHARD_SIZES[own["kind of device"]]
     )
     version = earlier["format_version"] if earlier else FORMAT_VERSION
-    if version < FORMAT_VERSION and (task.command == "link" or source.kept):
+    changed = differences(earlier["settings"], settings) if earlier else []
+    by_upgrade = {"ranker", "knowledge base"} & {*changed}
+    if version < FORMAT_VERSION and (by_upgrade or source.kept):
+        changed = [name for name in changed if name not in by_upgrade]
         log.warning(
             "%s was started by an earlier typevec, whose answers differ; it is redone", output
         )
         version = FORMAT_VERSION
     if earlier:
-        changed = differences(earlier["settings"], settings)
-        if version != earlier["format_version"]:  # these have changed by the upgrade alone
-            changed = [name for name in changed if name not in ("ranker", "knowledge base")]
         changed += ["--shard-size"] * (size != earlier["shard_size"])
         changed += ["--skip-bad"] * (not options.rejects and any(folder.work.glob("rejects-*")))
         if changed:
@@ -212,6 +225,11 @@ class _Tracker:
         file = self._folder.file(shard.number)
         with storage.reading(file, "shard"):
             footer = pq.read_metadata(file)
+            if "candidates" in (names := footer.schema.to_arrow_schema().names):
+                answers = pq.read_table(
+                    file, columns=[*{"mention", "entity", "confidence"} & {*names}]
+                )
+                self.status.tally(answers)
         size = file.stat().st_size
         self._running.pop(shard.number, None)
         self._rows += footer.num_rows

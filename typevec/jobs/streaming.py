@@ -49,6 +49,7 @@ def stream_tables(
     rows = source.rows(reject, worker.check)
     for table in worker.tables(rows, source.kept):
         status.rows, status.fraction = status.rows + len(table), source.fraction
+        status.tally(table)
         report(status)
         yield table
 

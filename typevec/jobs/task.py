@@ -63,7 +63,7 @@ class Worker:
             "rules": storage.checksum_of(repr(rules).encode()) if rules else None,
             "knowledge base": task.index_key
             or (None if self.index is None else self.index.revision),
-            "ranker": self.linker and self.linker.ranker_key,
+            "ranker": self.linker and self.linker.ranker.key,
             "--top-k": encoder.top_k,
             **as_flags(task.options),
         }

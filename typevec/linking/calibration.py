@@ -1,129 +1,114 @@
-"""Labelled mentions as pairs with their right answers, and an index's scoring refitted on them."""
+"""Adjusts an index's ranker to a user's labels, if that is shown to do no harm."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+import logging
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from typevec.errors import InputError
-from typevec.files.fields import as_text
 from typevec.files.memory import as_rows
-from typevec.files.rows import Row
-from typevec.linking import scoring
-from typevec.linking.evidence import Evidence
+from typevec.files.results import to_json
+from typevec.files.rows import as_json
+from typevec.index.index import Index
+from typevec.index.store import Calibration
+from typevec.linking.labelled import Golds, Labelled, labels_of
 from typevec.linking.linker import Linker
-from typevec.linking.pairs import Pairs
+
+log = logging.getLogger(__name__)
 
 FEWEST_LABELS = 20
-_PULL = 1.0  # toward the default weights; a few hundred labels outweigh it
-_FOLDS = 5
+_PULLS = (1000, 300, 100, 30, 10, 3)  # toward no change; the strongest that will do is taken
+_WHOLE_PARTS = 3.0  # a whole part moves so much more freely than one signal
+_FOLDS, _OWN_NAMES, _MOST_OWN_NAMES_LOST, _HISTORY = 5, 300, 0.05, 5
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """`is_gold` has a value a pair. The others have one a mention; `row` is its input row."""
+def calibrate(linker: Linker, rows: Iterable[Any]) -> dict[str, Any]:
+    """Fit the linker's index, which is then to be saved. The accuracy after is by cross-validation."""
+    labelled, folds, labels, skipped = _read(linker, rows)
+    base, index = linker.model_ranker, linker.index
+    start = labelled.scores(base)
+    names, terms = base.terms(labelled.groups, base.parts(labelled.groups))
+    scale = np.array(
+        [_WHOLE_PARTS if name.endswith((": part", ": applies")) else 1 for name in names]
+    )
+    terms, held_out = terms * scale, []
+    for pull in _PULLS:
+        held_out.append(scores := np.zeros(len(terms)))
+        for fold in np.unique(folds):
+            own = folds[labelled.mention] == fold
+            weights = _fit(labelled.only(folds != fold), start[~own], terms[~own], pull)
+            scores[own] = start[own] + terms[own] @ weights
+    losses = np.array([labelled.slopes(scores)[0] for scores in held_out])
+    excess = losses - losses[losses.sum(axis=1).argmin()]
+    chosen = int(np.argmax(excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(labelled))))
+    weights = (_fit(labelled, start, terms, _PULLS[chosen]) * scale).round(5)
+    fitted = dict(zip(names, weights.tolist(), strict=True))
 
-    pairs: Pairs
-    is_gold: np.ndarray
-    is_nil: np.ndarray
-    given: np.ndarray
-    row: np.ndarray
-
-    def only(self, mentions: np.ndarray) -> tuple[Pairs, np.ndarray]:
-        kept = mentions[self.pairs.mention]
-        return self.pairs.take(kept), self.is_gold[kept]
-
-    def right(self, weights: np.ndarray) -> np.ndarray:
-        """Whether each mention's likeliest answer is its gold one."""
-        pairs, count = self.pairs, len(self.is_nil)
-        scores = pairs.signals @ weights
-        best = np.flatnonzero((scores == pairs.greatest(scores)) & (scores >= 0))
-        right = self.is_nil.copy()
-        right[pairs.mention[best]] = self.is_gold[best]
-        return right[:count]
-
-
-def golds(row: Row) -> list[str | None]:
-    """The gold id of each of a row's mentions; None is NIL."""
-    if row.kind == "plain" or len(row.labels) != len(row.items):
-        raise InputError("the row has no labelled mentions")
-    if any("gold" not in labels for labels in row.labels):
-        raise InputError("a mention has no `gold`: give its entity's id, or null for NIL")
-    return [as_text("gold", labels["gold"]).strip() or None for labels in row.labels]
-
-
-def checker(linker: Linker) -> Callable[[Row], object]:
-    """Refuses a row that cannot be linked or has no gold."""
-
-    def check(row: Row) -> None:
-        golds(row)
-        linker.check(row)
-
-    return check
+    before = labelled.is_right(labelled.scores(linker.ranker)).mean()
+    after, refusal = labelled.is_right(held_out[chosen]).mean(), None
+    own_names = _own_names(linker)
+    linked = [own_names.is_right(own_names.scores(r)).mean() for r in (base, base.adjusted(fitted))]
+    if after < before:
+        refusal = "it would be less accurate"
+    elif linked[1] < linked[0] - _MOST_OWN_NAMES_LOST:
+        refusal = f"only {linked[1]:.0%} of the catalogue's own names would link to themselves"
+    if refusal:
+        log.warning("The index stays as it was: with this fit %s", refusal)
+    else:
+        history = (*index.header.calibrations, Calibration(fitted, labels))
+        index.header = replace(index.header, calibrations=history[-_HISTORY:])
+    figures = {"accuracy_before": round(float(before), 4), "accuracy_after": round(float(after), 4)}
+    return {"mentions": len(labelled), "unlabelled": skipped, **figures, "installed": not refusal}
 
 
-def label(linker: Linker, chunks: Iterable[tuple[list[Row], Evidence]]) -> Labelled:
-    """Gather candidates as `link` would. A gold that the knowledge base lacks is NIL."""
-    parts: list[Sequence[np.ndarray]] = []
-    mentions = seen = 0
-    for chunk, evidence in chunks:
-        gold = [entity for row in chunk for entity in golds(row)]
-        pairs = linker.gather(evidence)
-        ids = np.array(evidence.labels(pairs.row, "id"), object)
-        is_gold = ids == np.array(gold, object)[pairs.mention]
-        known = evidence.catalogue.rows_of([entity or "" for entity in gold]) >= 0
-        is_nil = np.where(evidence.given, [entity is None for entity in gold], ~known)
-        row = np.repeat(np.arange(seen, seen := seen + len(chunk)), [len(r.items) for r in chunk])
-        parts.append(
-            (
-                pairs.mention + mentions,
-                pairs.row,
-                pairs.signals,
-                is_gold,
-                is_nil,
-                evidence.given,
-                row,
-            )
+def undo(index: Index) -> None:
+    if not index.header.calibrations:
+        raise InputError("this index has no calibration to undo")
+    index.header = replace(index.header, calibrations=index.header.calibrations[:-1])
+
+
+def _read(linker: Linker, rows: Iterable[Any]) -> tuple[Labelled, np.ndarray, bytes, int]:
+    """The labelled mentions, each one's fold, their rows, and the number that have no label."""
+    parts, folds, kept, unknown, skipped, named = [], [], [], [], 0, 0
+    for batch in linker.batches(as_rows(rows, "link")):
+        golds = Golds.of(batch)
+        parts.append(Labelled.of(batch))
+        folds += [zlib.crc32(m.text.encode()) for m in compress(batch.mentions, golds.is_labelled)]
+        unknown += [*compress(golds.labels, golds.is_unknown)]
+        skipped, named = skipped + len(batch) - len(parts[-1]), named + golds.ids.astype(bool).sum()
+        kept += [as_json(row, own) for row in batch.rows if {*(own := labels_of(row))} - {""}]
+    if len(unknown) > named:
+        raise InputError(
+            f"{len(unknown):,} of the {len(unknown) + named:,} `gold` ids, such as {unknown[0]!r}, "
+            "are not in the index; give ids and not names, and NIL where there is no entity"
         )
-        mentions += len(gold)
-    if not mentions:
-        raise InputError("there are no labelled mentions")
-    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    return Labelled(Pairs(*columns[:3]), *columns[3:])
+    if len(folds) < FEWEST_LABELS or len({*folds}) < 2 or not sum(len(p.mention) for p in parts):
+        raise InputError(
+            f"{len(folds)} mentions with a `gold` are too few; "
+            f"give {FEWEST_LABELS} or more, from several rows"
+        )
+    fold = np.unique(folds, return_inverse=True)[1] % _FOLDS
+    return Labelled.concatenate(parts), fold, b"".join(to_json(r) + b"\n" for r in kept), skipped
 
 
-def calibrate(linker: Linker, rows: Iterable[Any]) -> dict[str, float]:
-    """Refit the scoring of the linker's index, which is then to be saved.
+def _own_names(linker: Linker) -> Labelled:
+    rows = (catalogue := linker.index.catalogue).living_rows()
+    labels = (catalogue.labels(rows[:: len(rows) // _OWN_NAMES + 1], c) for c in ("name", "id"))
+    named = as_rows([{"name": n, "gold": gold} for n, gold in zip(*labels, strict=True)], "link")
+    return Labelled.concatenate([*map(Labelled.of, linker.batches(named))])
 
-    Returns the accuracy before, and after by cross-validation over rows.
-    """
-    index, earlier = linker.index, linker.index.header
-    index.header = replace(earlier, scoring=None)  # so that the same labels give the same weights
-    try:
-        labelled = label(linker, linker.evidence(as_rows(rows, "link")))
-        defaults = {given: linker.weights(given) for given in (False, True)}
-    finally:
-        index.header = earlier
-    fitted = dict(earlier.scoring or {})
-    before, after = [], []
-    fold = np.arange(len(labelled.row)) if labelled.row[-1] < _FOLDS else labelled.row
-    for given, start in defaults.items():
-        own = labelled.given == given
-        if own.sum() < FEWEST_LABELS:
-            continue
-        before.append(labelled.right(linker.weights(given))[own])
-        for part in range(_FOLDS):
-            held_out = own & (fold % _FOLDS == part)
-            weights = scoring.fit(*labelled.only(own & ~held_out), start, _PULL)
-            after.append(labelled.right(weights)[held_out])
-        weights = scoring.fit(*labelled.only(own), start, _PULL)
-        fitted["given" if given else "found"] = scoring.as_mapping(weights)
-    if not before:
-        raise InputError(f"{len(fold)} labelled mentions are too few; give {FEWEST_LABELS} or more")
-    index.header = replace(earlier, scoring=fitted)
-    return {
-        "mentions": sum(map(len, before)),
-        "accuracy_before": float(np.concatenate(before).mean()),
-        "accuracy_after": float(np.concatenate(after).mean()),
-    }
+
+def _fit(labelled: Labelled, start: np.ndarray, terms: np.ndarray, pull: float) -> np.ndarray:
+    from scipy.optimize import minimize
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        losses, slopes = labelled.slopes(start + terms @ weights)
+        return losses.sum() + pull * (weights @ weights) / 2, slopes @ terms + pull * weights
+
+    return minimize(
+        loss, np.zeros(terms.shape[1]), jac=True, method="L-BFGS-B", options={"maxiter": 60}
+    ).x

@@ -1,31 +1,32 @@
 """The linker: mentions in, links out."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from typevec.detection.lookup import find_names
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.frames import through_frame
-from typevec.files.memory import as_rows, is_frame, row_chunks
+from typevec.files.memory import as_rows, is_frame, text_of, weight_of
 from typevec.files.results import with_keys, with_ranks
 from typevec.files.rows import Row
 from typevec.index.index import Index
-from typevec.linking import links, scoring, trust
-from typevec.linking.evidence import Evidence, known_rows
-from typevec.linking.links import Link
+from typevec.linking.batch import Batch, known_rows, sections
+from typevec.linking.links import Link, link_table, to_links
 from typevec.linking.pairs import Pairs
-from typevec.linking.ranking import Ranking
-from typevec.linking.spotting import find_names
+from typevec.linking.ranker import Ranker
+from typevec.linking.retrieval import for_cosine, retrieve
+from typevec.linking.signals.groups import measure
 from typevec.model.rules import Rules
-from typevec.records import Entity, Item, Mention, as_candidates
-from typevec.support import storage
-from typevec.vectors import TypeVectors
+from typevec.records import Mention
+from typevec.support.chunks import chunks
 
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
 
@@ -59,14 +60,27 @@ class Linker:
     Keyword options are those of `LinkOptions`; `link` can override them for one call.
     """
 
-    def __init__(self, encoder: Encoder, index: Index | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        index: Index | None = None,
+        *,
+        ranker: Ranker | None = None,
+        **options: Any,
+    ) -> None:
         self.has_index = index is not None
         self.index = Index.build([], encoder) if index is None else index
         self.encoder = self.index.fit_encoder(encoder)
+        self.model_ranker = ranker or Ranker.load(self.encoder.model.folder)
         self.options = LinkOptions(**options)
-        self._proved: tuple[object, trust.Trust] | None = None
         if self.options.type:
             self.index.type_id(self.options.type)
+
+    @property
+    def ranker(self) -> Ranker:
+        """The model's, with the index's calibration."""
+        history = self.index.header.calibrations
+        return self.model_ranker.adjusted(history[-1].weights) if history else self.model_ranker
 
     def link(self, mentions: Any, **options: Any) -> Any:
         """A list with one `Link` a mention, in order. A `str` is a plain document, whose names are found.
@@ -94,130 +108,67 @@ class Linker:
 
     def stream(self, mentions: Iterable[Any], **options: Any) -> Iterator[Link]:
         for table in self.link_rows(as_rows(mentions, "link"), **options):
-            yield from links.to_links(table)
+            yield from to_links(table)
 
     def link_rows(
         self, rows: Iterable[Row], kept: Mapping[str, pa.DataType] | None = None, **options: Any
     ) -> Iterator[pa.Table]:
-        """Links as Arrow tables, a chunk at a time."""
+        """Links as Arrow tables, a batch at a time."""
         chosen = replace(self.options, **options)
-        for chunk, evidence in self.evidence(rows):
-            yield self.table(chunk, evidence, chosen, kept)
-
-    def table(
-        self,
-        rows: Sequence[Row],
-        evidence: Evidence,
-        options: LinkOptions,
-        kept: Mapping[str, pa.DataType] | None = None,
-    ) -> pa.Table:
-        return with_keys(rows, self.decide(evidence, options), kept or {})
+        for batch in self.batches(rows, chosen.explain or chosen.cosine_only):
+            yield with_keys(batch.rows, self.table(batch, chosen), kept or {})
 
     def check(self, row: Row) -> None:
         """Refuse a row that cannot be linked."""
-        for mention in row.items:
-            assert isinstance(mention, Mention)
-            given = as_candidates(mention.candidates or ())
-            if ids := [c.entity for c in given if isinstance(c.entity, str)]:
-                known_rows(self.index.catalogue, ids)
-        lacks = row.kind == "plain" or any(getattr(m, "candidates", ()) is None for m in row.items)
-        if lacks and not self.has_index:
+        given = [getattr(mention, "candidates", None) for mention in row.items]
+        if ids := [c.entity for own in given for c in own or () if isinstance(c.entity, str)]:
+            known_rows(self.index.catalogue, ids)
+        if not self.has_index and (row.kind == "plain" or None in given):
             raise InputError("a mention with no candidates needs a knowledge base: give --kb")
 
-    def evidence(self, rows: Iterable[Row]) -> Iterator[tuple[list[Row], Evidence]]:
-        """Embed chunks of rows, with their inline entities, while earlier ones are being linked."""
+    def batches(self, rows: Iterable[Row], typed: bool = False) -> Iterator[Batch]:
+        """Chunks of rows, of which the model reads the next while this one is being linked.
+
+        Types have no part in a bare name's link, so the model reads those only if `typed`.
+        """
         # Linking is mostly one thread's work. Small chunks let the other cores embed meanwhile,
         # and large ones let inline entities be embedded once.
-        size = max(1, self.encoder.rows_at_once() // (8 if self.has_index else 1))
-        chunks = row_chunks(map(self._with_names_found, rows), size)
-        tagged = (((chunk, own), own) for chunk in chunks for own in [_items(chunk)])
-        for (chunk, items), vectors in self.encoder.pipeline(tagged):
-            senders = [row.sender for row in chunk for _ in row.items]
-            yield chunk, self._evidence(items, vectors, senders)
+        size = max(1, self.encoder.rows_at_once() // (4 if self.has_index else 1))
+        documents = sections(map(self._with_names_found, rows))
+        cut = chunks(
+            documents, lambda own: (text_of(own[0]), sum(map(weight_of, own))), repeat(size)
+        )
+        batches = (
+            Batch.of(self.index.catalogue, chunk, typed, self.encoder.rules) for chunk in cut
+        )
+        for batch, vectors in self.encoder.pipeline((batch, batch.to_read) for batch in batches):
+            yield batch.with_types(vectors, self.index, self.encoder)
 
-    def decide(self, evidence: Evidence, options: LinkOptions) -> pa.Table:
-        """One row for each of the evidence's mentions."""
+    def table(self, batch: Batch, options: LinkOptions) -> pa.Table:
+        """One row for each of the batch's mentions."""
+        hint = partial(self._hint, batch, options.type) if options.type else None
+        pairs, names = retrieve(batch, hint, by_type=options.cosine_only)
+        parts = None
         if options.cosine_only:
-            pairs, parts = evidence.gather_for_cosine(), None
-            ranking = Ranking.of(evidence, pairs, pairs["cosine"].astype(np.float64), options.top)
+            pairs = for_cosine(batch, pairs)
         else:
-            pairs = self.gather(evidence, options.type)
-            parts = self._parts(evidence, pairs)
-            ranking = Ranking.of(evidence, pairs, parts.sum(axis=1), options.top)
-            ranking.weigh_nil(self._doubt(evidence), options.min_confidence)
-        table = ranking.table(
-            ranking.explanations(self.encoder.types, parts) if options.explain else {}
+            parts = self.ranker.parts(measure(batch, pairs, names))
+            if hint:  # it mostly ranks: if no namesake has the type, the model may not know them
+                best = pairs.greatest(
+                    np.where(pairs["exact"], support := hint(pairs), -np.inf), -np.inf
+                )
+                parts["type hint"] = support - 0.75 * np.where(np.isfinite(best), best, 0)
+        table = link_table(
+            batch, pairs, parts, options.top, options.min_confidence, options.explain
         )
         if options.explain and (rules := self.encoder.rules):
-            fired = [[rules.rules[at].name for at in own] for own in rules.fired(evidence.mentions)]
+            fired = [[rules.rules[at].name for at in own] for own in rules.fired(batch.mentions)]
             table = table.append_column("rules", pa.array(fired, pa.list_(pa.string())))
         return with_ranks(table, options.top)
 
-    def gather(self, evidence: Evidence, hint: str | None = None) -> Pairs:
-        """The candidates of each mention, with all their signals."""
-
-        def score(pairs: Pairs) -> np.ndarray:
-            return np.asarray(self._parts(evidence, pairs).sum(axis=1))
-
-        if hint is None:
-            return evidence.gather(score)
-        pairs = evidence.gather(score, confident=np.inf)  # the sure one may be of another type
-        has_type = self.index.probability(*evidence.vectors(pairs.row), hint)
-        support = np.log(_HINT_MISSED + (1 - _HINT_MISSED) * has_type)
-        # A hint mostly ranks. Where no namesake has the type, the model may just not know them.
-        named = pairs["exact name"] + pairs["same words"] + pairs["misspelling"] > 0
-        best = pairs.greatest(np.where(named, support, -np.inf))
-        pairs["type hint"] = support - np.where(np.isfinite(best), best, 0) * (
-            1 - self.trust.types / 2
-        )
-        return pairs
-
-    @property
-    def trust(self) -> trust.Trust:
-        """What types prove on this index's own names. Measured once, and again after a change."""
-        catalogue = self.index.catalogue
-        if self._proved is None or self._proved[0] is not catalogue:
-            plain = self.encoder.with_rules(None)
-            proved = trust.prove(
-                catalogue, self._table, lambda ms: self._evidence(ms, plain.embed(ms))
-            )
-            self._proved = catalogue, proved
-        return self._proved[1]
-
-    def weights(self, given: bool = False) -> np.ndarray:
-        """The weight of each of SIGNALS, for candidates that are found or for those given."""
-        if own := (self.index.header.scoring or {}).get("given" if given else "found"):
-            return scoring.as_array(own)
-        if given:
-            return scoring.blend(self._table, "given", self.trust.types if len(self.index) else 1)
-        return self.trust.weights(self._table)
-
-    def _doubt(self, evidence: Evidence) -> np.ndarray:
-        """For each mention. Weights from `calibrate` have met such cases, and need none."""
-        if evidence.given.all() or "found" in (self.index.header.scoring or {}):
-            return np.zeros(len(evidence.given))
-        return np.where(evidence.given, 0, scoring.DOUBT.get(self.trust.situation, 0))
-
-    def _parts(self, evidence: Evidence, pairs: Pairs) -> np.ndarray:
-        """Each signal's part of each pair's log-odds, [pairs, SIGNALS]."""
-        parts = np.zeros(pairs.signals.shape)
-        for given in np.unique(evidence.given[pairs.mention]).tolist():
-            own = evidence.given[pairs.mention] == given
-            readable = evidence.readable[pairs.mention]
-            parts[own & readable] = pairs.signals[own & readable] * self.weights(given)
-            if (own & ~readable).any():  # its types say nothing of it
-                situation = "given" if given else self.trust.situation
-                wary = scoring.blend(self._table, situation, 0)
-                parts[own & ~readable] = pairs.signals[own & ~readable] * wary
-        return parts
-
-    @property
-    def ranker_key(self) -> str:
-        return storage.checksum_of(repr(self._table).encode())
-
-    @cached_property
-    def _table(self) -> scoring.Table:
-        return scoring.load_table(self.encoder.model.folder)
+    def _hint(self, batch: Batch, name: str, pairs: Pairs) -> np.ndarray:
+        has_type = self.index.probability(*batch.vectors(pairs.row), name)
+        return np.log(_HINT_MISSED + (1 - _HINT_MISSED) * has_type)
 
     def _with_names_found(self, row: Row) -> Row:
         if not self.has_index:
@@ -226,27 +177,3 @@ class Linker:
             return row
         spans = find_names(self.index.catalogue, row.text)
         return replace(row, items=[Mention(row.text, *span, id=row.id) for span in spans])
-
-    def _evidence(
-        self, items: Sequence[Item], vectors: TypeVectors, senders: Sequence[int] = ()
-    ) -> Evidence:
-        mentions = [item for item in items if isinstance(item, Mention)]
-        inline = [item for item in items if isinstance(item, Entity)]
-        return Evidence(
-            self.index.catalogue,
-            mentions,
-            senders or [0] * len(mentions),
-            vectors,
-            self.index.queries(vectors[: len(mentions)]),
-            self.encoder.can_read([mention.words for mention in mentions]),
-            inline,
-            self.index.normalise(vectors[len(mentions) :].cut(self.index.catalogue.k)),
-            self.encoder.mentions.device.gpu,
-        )
-
-
-def _items(rows: Sequence[Row]) -> list[Item]:
-    """The mentions, then each inline entity once."""
-    mentions = [item for row in rows for item in row.items if isinstance(item, Mention)]
-    given = (c.entity for m in mentions if m.candidates for c in as_candidates(m.candidates))
-    return [*mentions, *dict.fromkeys(entity for entity in given if isinstance(entity, Entity))]

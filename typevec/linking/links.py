@@ -5,9 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from typevec.files.results import rounded
+from typevec.files.results import ranked_lists, rounded
 from typevec.index.sparse import UnitVectors
+from typevec.linking.batch import Batch
+from typevec.linking.pairs import Pairs
+from typevec.linking.ranker import decide, probabilities
+from typevec.support.arrays import places, ranks
 
 SHOWN_TYPES = 10
 _SHARES = pa.map_(pa.string(), pa.float64())
@@ -20,7 +25,7 @@ class ScoredCandidate:
 
     entity: str
     entity_name: str
-    cosine: float
+    cosine: float | None
     confidence: float | None = None
     shared_types: dict[str, float] | None = None
     other_types: float | None = None
@@ -49,7 +54,63 @@ def to_links(table: pa.Table) -> Iterator[Link]:
         yield Link(**row | {"candidates": candidates})
 
 
-def largest_shares(
+def link_table(
+    batch: Batch,
+    pairs: Pairs,
+    parts: dict[str, np.ndarray] | None,
+    top: int,
+    least: float | None,
+    explain: bool,
+) -> pa.Table:
+    """A row for each mention. Without the `parts` of their scores, pairs are ranked by cosine."""
+    scores = (
+        pairs["cosine"].astype(float)
+        if parts is None
+        else sum(parts.values(), np.zeros(len(pairs)))
+    )
+    order = np.flatnonzero(scores >= _lowest_listed(pairs, scores, top))
+    rows, which = np.unique(pairs.row[order], return_inverse=True)
+    ids, names = (pa.array(batch.labels(rows, column), pa.string()) for column in ("id", "name"))
+    by_id = np.argsort(pc.sort_indices(ids).to_numpy())[
+        which
+    ]  # ties go by id, never by the order given
+    ranked = np.lexsort((by_id, -scores[order].round(9), pairs.mention[order]))
+    mention = pairs.mention[order[ranked]]
+    ranked = ranked[np.arange(len(ranked)) - mention.searchsorted(mention) < top]
+    order, which, mention = order[ranked], which[ranked], pairs.mention[order[ranked]]
+    best = places(np.arange(len(batch)), mention)
+    fields, answers = {"entity": ids.take(which), "entity_name": names.take(which)}, {}
+    if parts is not None:
+        best[decide(pairs.mention, scores, len(batch), least) < 0] = -1
+        chance, nil = probabilities(pairs.mention, scores, len(batch))
+        fields["confidence"] = pa.array(rounded(chance[order]))
+        answers["confidence"] = rounded(np.where(best < 0, nil, np.append(chance[order], 0)[best]))
+    cosines = rounded(np.minimum(pairs["cosine"][order], 1))
+    fields["cosine"] = pa.array(cosines, mask=~batch.typed[mention])
+    if explain:
+        vectors, _ = batch.vectors(pairs.row[order])
+        terms = _products(batch.queries[mention], vectors)
+        fields["shared_types"], total = _largest_shares(
+            terms, vectors.ids, batch.types.types, SHOWN_TYPES
+        )
+        fields["other_types"] = pa.array(rounded(cosines - total))
+    if explain and parts is not None:
+        own = np.array([*parts.values()]).reshape(len(parts), len(pairs)).T[order]
+        columns = np.broadcast_to(np.arange(len(parts)), own.shape)
+        fields["signals"], _ = _largest_shares(own, columns, [*parts], len(parts))
+    chosen = pa.array(best, mask=best < 0)
+    linked = {name: fields[name].take(chosen) for name in ("entity", "entity_name")}
+    return pa.table(linked | answers | {"candidates": ranked_lists(mention, len(batch), fields)})
+
+
+def _lowest_listed(pairs: Pairs, scores: np.ndarray, top: int) -> np.ndarray:
+    return (
+        -pairs.greatest(np.where(ranks(pairs.mention, scores) < top, -scores, -np.inf), -np.inf)
+        - 1e-9
+    )
+
+
+def _largest_shares(
     shares: np.ndarray, ids: np.ndarray, names: Sequence[str], most: int
 ) -> tuple[pa.Array, np.ndarray]:
     """A map a row of its largest shares by name, and their sums. `ids` point into `names`."""
@@ -63,7 +124,7 @@ def largest_shares(
     )
 
 
-def products(first: UnitVectors, second: UnitVectors) -> np.ndarray:
+def _products(first: UnitVectors, second: UnitVectors) -> np.ndarray:
     """Each type's term of the inner product of two rows, at the places of `second`'s ids."""
     if not len(second):
         return second.values

@@ -1,91 +1,62 @@
-"""Pairs of a mention and a candidate, with the signals that speak for or against each."""
+"""Pairs of a mention and a candidate, as columns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-# `docs/linking.md` says what each one is.
-SIGNALS = (
-    "base",
-    "lower-case mention",
-    "one-word mention",
-    "short text",
-    "exact name",
-    "listed name",
-    "title",
-    "title without qualifier",
-    "title before comma",
-    "same spelling",
-    "acronym and word",
-    "alias count",
-    "alias share",
-    "popularity",
-    "duplicate",
-    "given",
-    "prior",
-    "near name",
-    "similarity",
-    "same words",
-    "misspelling",
-    "part of name",
-    "start of name",
-    "end of name",
-    "part of many names",
-    "name is part",
-    "other numbers",
-    "near alias share",
-    "short form",
-    "longer mention is NIL",
-    "name in context",
-    "description in context",
-    "cosine",
-    "cosine of inexact name",
-    "cosine among namesakes",
-    "cosine in short text",
-    "type hint",
-)
-COLUMN = {name: column for column, name in enumerate(SIGNALS)}
+from typevec.support.arrays import greatest
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pairs:
-    """`mention` rises. A `row` is the catalogue's or, if negative, `~row` is an inline entity's."""
+    """Sorted by mention and then by row. `columns` has what was noted of each as it was found."""
 
     mention: np.ndarray
     row: np.ndarray
-    signals: np.ndarray  # float32 [pairs, SIGNALS]
-
-    @classmethod
-    def of(cls, mention: Sequence[int] | np.ndarray, row: Sequence[int] | np.ndarray) -> "Pairs":
-        signals = np.zeros((len(row), len(SIGNALS)), np.float32)
-        return cls(np.asarray(mention, np.int64), np.asarray(row, np.int64), signals)
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, signal: str) -> np.ndarray:
-        return self.signals[:, COLUMN[signal]]
-
-    def __setitem__(self, signal: str, values: object) -> None:
-        self.signals[:, COLUMN[signal]] = values
-
-    def take(self, which: np.ndarray) -> "Pairs":
-        return Pairs(self.mention[which], self.row[which], self.signals[which])
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
 
     @property
     def keys(self) -> np.ndarray:
-        """One number a pair, which sorts by mention and then by row."""
-        return (self.mention << 34) + self.row
+        return pair_keys(self.mention, self.row)
 
-    def greatest(self, values: np.ndarray, least: float = -np.inf) -> np.ndarray:
+    def take(self, which: np.ndarray) -> "Pairs":
+        at = np.flatnonzero(which) if which.dtype == bool else which
+        return Pairs(self.mention[at], self.row[at], {n: c[at] for n, c in self.columns.items()})
+
+    def distinct(self) -> "Pairs":
+        return self.take(np.unique(self.keys, return_index=True)[1])
+
+    def greatest(self, values: np.ndarray, least: float = 0) -> np.ndarray:
         """For each pair, the greatest of `values` among its mention's pairs."""
-        best = np.full(self.mention.max(initial=-1) + 1, least, np.float64)
-        np.maximum.at(best, self.mention, values.astype(np.float64))
-        return best[self.mention]
+        return greatest(self.mention, values, self.mention.max(initial=0) + 1, least)[self.mention]
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.mention, values)[self.mention]
+
+    def lead(self, values: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
+        """Each value less the greatest of its mention's other pairs `among` some, if that is over 0."""
+        best = self.greatest(own := values * among)
+        is_alone = (own >= best) & (self.total(own >= best) == 1)
+        return values - np.where(is_alone, self.greatest(own * (own < best)), best)
 
 
-def union(*parts: Pairs) -> Pairs:
-    """Each distinct pair once, with the signals of its first appearance."""
-    whole = Pairs(*(np.concatenate([getattr(p, f) for p in parts]) for f in vars(parts[0])))
-    return whole.take(np.unique(whole.keys, return_index=True)[1])
+def pair_keys(mention: np.ndarray, row: np.ndarray) -> np.ndarray:
+    """One number a pair, which sorts by mention and then by row."""
+    return (mention.astype(np.int64) << 34) + row
+
+
+def stacked(parts: list[Pairs]) -> Pairs:
+    """Unsorted. A column that a part lacks is 0 there."""
+    like = {name: column for part in parts for name, column in part.columns.items()}
+    columns = {
+        name: np.concatenate([p.columns.get(name, np.zeros(len(p), own.dtype)) for p in parts])
+        for name, own in like.items()
+    }
+    mention, row = (np.concatenate([getattr(p, own) for p in parts]) for own in ("mention", "row"))
+    return Pairs(mention, row, columns)

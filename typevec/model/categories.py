@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from typevec.names.keywords import common_words
+from typevec.names.words import common_words
 
 _CUT = re.compile(r" (?=(?:in|from|for|of|by|involving|at|on) )")
 _WORD = re.compile(r"[^\W_][\w'’+#-]*")

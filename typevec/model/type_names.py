@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from typevec.errors import InputError
-from typevec.names.spelling import singular
+from typevec.names.words import singular
 
 _SPELLINGS = [("isation", "ization"), ("centre", "center"), ("theatre", "theater"), ("bour", "bor")]
 _SPELLINGS += [("programme", "program"), ("colour", "color"), ("medallist", "medalist")]

@@ -1,46 +1,44 @@
-"""A text's telling words, as 16-bit hashes. Indexes store them, so a change is a format change."""
+"""A text's telling words, as hashes. Indexes store them, so a change is a format change."""
 
-import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from pathlib import Path
 
 import numpy as np
-import xxhash
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from typevec.names.spelling import fold, singular
+from typevec.names.columns import Vocabulary, numbered
+from typevec.names.words import FUNCTION_WORDS, form_of
+from typevec.support.arrays import bounds_of, ranges
 
-KEYWORDS = 24  # kept of a description
-FUNCTION_WORDS = 120  # the commonest, which tell nothing
-_WORD = re.compile(r"[^\W_]{3,}")
-
-
-@cache
-def common_words() -> dict[str, int]:
-    """Words that English mostly writes in lower case, each with its rank."""
-    words = Path(__file__).with_name("common_words.txt").read_text("utf-8").split()
-    return {word: rank for rank, word in enumerate(words)}
+OF_NAME, OF_DESCRIPTION = 8, 24  # how many of each an entity keeps
+RARE = np.uint32(1)  # the bit of a keyword that is no common English word
 
 
-@lru_cache(1 << 18)
-def _hash(word: str) -> int:
-    """0 for a word that tells nothing."""
-    word = fold(word)
-    if common_words().get(word, FUNCTION_WORDS) < FUNCTION_WORDS:
-        return 0
-    return xxhash.xxh32_intdigest(singular(word).encode()) % 0xFFFF + 1
+def keywords(texts: Sequence[str]) -> np.ndarray:
+    """int64: the text's number times 2**32, plus the keyword. Each stands once, in the texts' order."""
+    split = pc.split_pattern(
+        pa.array([form_of(t).replace("-", " ") for t in texts], pa.string()), " "
+    )
+    words, word = numbered(split.flatten())
+    vocabulary, bounds = Vocabulary(words), bounds_of(split.value_lengths().to_numpy())
+    is_rare = vocabulary.ranks < 0
+    tells = (is_rare | (vocabulary.ranks >= FUNCTION_WORDS)) & (vocabulary.lengths > 1)
+    hashes = (vocabulary.features & ~RARE | is_rare).astype(np.int64)
+    found = ((ranges(bounds[:-1], bounds[1:])[0] << 32) + hashes[word])[
+        (tells & ~vocabulary.possessive)[word]
+    ]
+    return pc.unique(pa.array(found)).to_numpy()
 
 
-def keywords(text: str) -> list[int]:
-    """Each once, in order."""
-    return [key for key in dict.fromkeys(map(_hash, _WORD.findall(text))) if key]
-
-
-def description_keywords(names: Sequence[str], descriptions: Sequence[str]) -> np.ndarray:
-    """The first of each description that are not in its name: uint16 [entities, KEYWORDS], 0 if none."""
-    table = np.zeros((len(names), KEYWORDS), np.uint16)
-    for row, (name, description) in enumerate(zip(names, descriptions, strict=True)):
-        own = keywords(name)
-        kept = [key for key in keywords(description[: 20 * KEYWORDS]) if key not in own][:KEYWORDS]
-        table[row, : len(kept)] = kept
+def entity_keywords(names: Sequence[str], descriptions: Sequence[str]) -> np.ndarray:
+    """The first of each name, and then of its description: uint32 [entities, both], 0 for none."""
+    table = np.zeros((len(names), OF_NAME + OF_DESCRIPTION), np.uint32)
+    own = keywords(names)
+    more = keywords([description[: 20 * OF_DESCRIPTION] for description in descriptions])
+    more = more[~np.isin(more, own) & np.array([*map(bool, descriptions)], bool)[more >> 32]]
+    for found, columns in ((own, table[:, :OF_NAME]), (more, table[:, OF_NAME:])):
+        entity = found >> 32
+        place = np.arange(len(found)) - entity.searchsorted(entity)
+        kept = place < columns.shape[1]
+        columns[entity[kept], place[kept]] = found[kept].astype(np.uint32)
     return table

@@ -13,6 +13,7 @@ import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from typevec.errors import InputError
+from typevec.records import refuse_surrogates
 
 # The library needs some hundred bytes a character, so a long text goes to it in pieces.
 _PIECE_CHARACTERS = 2048
@@ -72,11 +73,14 @@ class TextTokenizer:
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._encode(texts, offsets=False)]
 
-    def can_read(self, names: Sequence[str]) -> np.ndarray:
-        """Whether most of the tokens of each name's letters and digits are known."""
+    def pieces(self, names: Sequence[str]) -> np.ndarray:
+        """Tokens a letter or digit. It is infinite where most are unknown, and all names look alike."""
         letters = [_NOT_A_LETTER.sub(" ", name) for name in names]
-        known = [2 * ids.count(self.unknown_id) < len(ids) for ids in self.ids(letters)]
-        return np.array(known, bool)
+        found = [
+            len(ids) / len(own) if 2 * ids.count(self.unknown_id) < len(ids) else np.inf
+            for own, ids in zip(letters, self.ids(letters), strict=True)
+        ]
+        return np.array(found, float)
 
     def locate(self, texts: Sequence[str]) -> list[Tokens]:
         cuts = [_cuts(text) for text in texts]
@@ -104,7 +108,7 @@ class TextTokenizer:
         """`simple` texts are ASCII, with no control character but tabs and line ends."""
         if not simple:
             for text in texts:
-                _refuse_surrogates(text)
+                refuse_surrogates(text)
         elif self._lower:
             texts = [text.lower() for text in texts]
         tokenizer = self._simple if simple else self._general
@@ -130,14 +134,6 @@ def _load(definition: str) -> Tokenizer:
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
     return tokenizer
-
-
-def _refuse_surrogates(text: str) -> None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        near = text[max(0, error.start - 20) : error.end + 20]
-        raise InputError(f"{near!r} holds half of a surrogate pair, which is not text") from None
 
 
 def _template(tokenizer: Tokenizer) -> Template:

@@ -11,12 +11,11 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from typevec import __version__
 from typevec.errors import InputError
 from typevec.files.rows import Row
-from typevec.records import is_blank
+from typevec.records import SURE, is_blank
 from typevec.server.batcher import Json
 from typevec.server.service import LARGE_BODY, Ask, Service, in_background
 
 ANY_TYPE = {"id": "*", "name": "Any entity"}
-SURE = 0.8  # from this confidence, a client may accept a match unseen
 _MOST_CANDIDATES, _SUGGESTIONS = 100, 20
 
 
@@ -115,7 +114,8 @@ def _candidates(link: Json, query: ReconciliationQuery) -> list[Json]:
             "score": round(100 * candidate["confidence"], 2),
             "match": candidate["entity"] == link["entity"] and link["confidence"] >= SURE,
             "type": [ANY_TYPE],
-            "features": [{"id": "cosine", "value": candidate["cosine"]}],
+            "features": [{"id": "cosine", "value": candidate["cosine"]}]
+            * (candidate["cosine"] is not None),
         }
         for candidate in link["candidates"][: int(query.limit)]
     ]

@@ -41,7 +41,7 @@ EXPLORATION = _object(row=_ROW, rules=_TEXT) | {
     "examples": [{"row": _EXAMPLE}],
 }
 
-_SCORED = {"entity": _TEXT, "entity_name": _TEXT, "cosine": _NUMBER}
+_SCORED = {"entity": _TEXT, "entity_name": _TEXT, "cosine": _or_null(_NUMBER)}
 _EXPLAINED = {
     "confidence": _NUMBER,
     "shared_types": _SHARES,

@@ -64,8 +64,10 @@ class Service:
             linker.encoder, self._compute, size, capacity, self.metrics.batches.observe
         )
         self.metrics.queue.set_function(lambda: self.batcher.load)
-        # So that the first caller does not pay for the session, or for the test of the index's names.
-        linker.link([{"mention": "typevec", "candidates": None if linker.has_index else []}])
+        # So that the first caller does not pay for the session.
+        linker.link(
+            [{"mention": "typevec", "candidates": None if linker.has_index else []}], explain=True
+        )
 
     def parse(self, command: str, values: object) -> list[Row]:
         """Errors count rows from 0."""

@@ -1,13 +1,12 @@
-"""Small tools for arrays on disk and for ragged ones."""
-
-from pathlib import Path
+"""Small tools for ragged arrays, whose row `i` runs from `bounds[i]` to `bounds[i + 1]`."""
 
 import numpy as np
 
 
-def mapped(path: Path) -> np.ndarray:
-    """A `.npy` file as a plain read-only array, whose pages load as they are used."""
-    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+def bounds_of(sizes: np.ndarray) -> np.ndarray:
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds
 
 
 def ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -15,3 +14,42 @@ def ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray
     sizes = ends.astype(np.int64) - starts
     owner = np.repeat(np.arange(len(sizes)), sizes)
     return owner, np.arange(len(owner)) + (starts - (np.cumsum(sizes) - sizes))[owner]
+
+
+def matching(wanted: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of places at which `wanted` and the sorted `keys` are equal."""
+    return ranges(keys.searchsorted(wanted), keys.searchsorted(wanted, "right"))
+
+
+def places(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Where each of `wanted` first stands in the sorted `keys`, or -1."""
+    if not len(keys):
+        return np.full(wanted.shape, -1)
+    at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+    return np.where(keys[at] == wanted, at, -1)
+
+
+def sums(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Of each row of whole numbers."""
+    return np.diff(bounds_of(values)[bounds])
+
+
+def greatest(group: np.ndarray, values: np.ndarray, groups: int, least: float = 0) -> np.ndarray:
+    """Each group's largest value, or `least`."""
+    best = np.full(groups, least, np.float64)
+    np.maximum.at(best, group, values.astype(np.float64, copy=False))
+    return best
+
+
+def ranks(group: np.ndarray, merit: np.ndarray) -> np.ndarray:
+    """Each value's place in its group, from 0 for the greatest. Of equals, the earlier comes first.
+
+    Groups are numbered below 2**31, and merits are compared as float32.
+    """
+    # One number that sorts as both do is several times faster than `lexsort`.
+    bits = (-merit.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
+    keys = (group.astype(np.int64) << 32) + (bits ^ (bits >> 31 & 0x7FFFFFFF))
+    ordered = group[order := np.argsort(keys, kind="stable")]
+    rank = np.empty(len(order), np.int64)
+    rank[order] = np.arange(len(order)) - ordered.searchsorted(ordered)
+    return rank

@@ -74,6 +74,11 @@ def atomic(path: StrPath) -> Iterator[Path]:
         remove(scratch)
 
 
+def is_writable(folder: Path) -> bool:
+    """A folder that is marked read-only is not, even for the superuser."""
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)
+
+
 def refuse_existing(folder: Path) -> None:
     """For what takes long to make, or what an index may depend on."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):

@@ -16,7 +16,7 @@ from typevec.files.source import Reject, Source, valid_rows
 from typevec.model import labels
 from typevec.model.categories import Usage
 from typevec.model.type_names import twin_key
-from typevec.names.spelling import fold, unqualified
+from typevec.names.words import form_of
 from typevec.records import Entity, Item, Mention
 from typevec.support import storage
 from typevec.training.settings import Settings
@@ -115,7 +115,7 @@ class Corpus:
         if example.gold is None or not isinstance(example.item, Mention):
             return None
         others = [
-            e for e in self._namesakes.get(fold(example.item.words), ()) if e is not example.gold
+            e for e in self._namesakes.get(form_of(example.item.words), ()) if e is not example.gold
         ]
         return rng.choice(others) if others else None
 
@@ -176,7 +176,9 @@ class Corpus:
             assert isinstance(entity, Entity)
             self._entities[entity.id] = entity, self._types(row.labels[0])
             if self._settings.rival_weight:
-                for key in dict.fromkeys(map(fold, [unqualified(entity.name), *entity.aliases])):
+                for key in dict.fromkeys(
+                    map(form_of, [entity.name.split(" (")[0], *entity.aliases])
+                ):
                     self._namesakes[key].append(entity)
 
 

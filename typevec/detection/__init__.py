@@ -1,0 +1,1 @@
+"""Finds the names in plain text."""

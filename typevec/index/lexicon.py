@@ -1,0 +1,189 @@
+"""One segment's names: its distinct forms, the keys and features that find them, and their entities."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+from sparse_dot_topn import sp_matmul_topn
+
+from typevec.names.columns import Features, Names, numbered, rarity, short_hashes, weighted
+from typevec.names.words import form_of
+from typevec.support.arrays import bounds_of, greatest, places, ranges, ranks
+from typevec.support.checked import CheckedFile
+
+# One way to write one entity's name. `written` is a hash of it as it was given.
+SPELLING = np.dtype([("row", "<u4"), ("count", "<f4"), ("written", "<u4"), ("flags", "u1")])
+TITLE, LOWER_CASE, UPPER_CASE = 1, 2, 4
+INITIALS = np.uint64(0x5BD1E9955BD1E995)  # added to a key that is a title's initials
+
+_TITLES_OF_INITIALS = 24
+_POSTINGS_A_QUERY = 3000
+_BLOCK = 100_000
+
+Arrays = dict[str, np.ndarray | pa.Array]
+
+
+def spellings_of(text: pa.RecordBatch | pa.Table, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The form and the SPELLING of each name and alias of some entities, by entity."""
+    written, counts, sizes = list[str](), list[float](), []
+    for name, aliases in zip(text["name"].to_pylist(), text["aliases"].to_pylist(), strict=True):
+        own = {name: 0.0} | dict(aliases) if name else {}  # a removed entity has none
+        written += own
+        counts += own.values()
+        sizes.append(len(own))
+    strings, found = pa.array(written, pa.string()), np.zeros(len(written), SPELLING)
+    found["row"], found["count"] = np.repeat(rows, sizes), counts
+    found["written"] = short_hashes(strings)
+    found["flags"] = LOWER_CASE * pc.utf8_is_lower(strings).to_numpy(False)
+    found["flags"] += np.uint8(UPPER_CASE) * pc.utf8_is_upper(strings).to_numpy(False)
+    found["flags"][bounds_of(np.array(sizes))[:-1][np.array(sizes) > 0]] += TITLE
+    return [*map(form_of, written)], found
+
+
+def build_lexicon(text: Iterable[pa.RecordBatch]) -> Arrays:
+    """The arrays that a `Lexicon` reads."""
+    parts, found, rows = [], [], 0
+    for batch in text:
+        own_forms, own = spellings_of(batch, np.arange(rows, rows := rows + len(batch)))
+        parts.append(pa.array(own_forms, pa.large_string()))
+        found.append(own)
+    forms, form = numbered(pa.concat_arrays(parts))
+    spellings = np.concatenate(found)
+    is_title = spellings["flags"] & TITLE > 0
+    titles = np.zeros(rows, np.uint32)
+    titles[spellings["row"][is_title]] = form[is_title]
+    popularity = np.bincount(spellings["row"], spellings["count"], rows).astype(np.float32)
+    fame = greatest(form, popularity[spellings["row"]], len(forms))
+    order = np.lexsort((-popularity[spellings["row"]], -spellings["count"], form))
+    keys, features = [], []
+    for start in range(0, len(forms), _BLOCK):
+        names = Names(forms[start : start + _BLOCK].cast(pa.string()))
+        keys += [(own, at + start) for own, at in _keys(names)]
+        features.append(names.features)
+    return {
+        "forms": forms,
+        "form_bounds": bounds_of(np.bincount(form)).astype(np.uint32),
+        "spellings": spellings[order],
+        "titles": titles,
+        "popularity": popularity,
+        **_key_table(keys, fame, titles),
+        **_postings(features, fame),
+    }
+
+
+def _keys(names: Names) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each kind of key, with the names that have one of their own. Initials come last."""
+    seen = [np.zeros(len(names), np.uint64)]
+    for own in map(names.keys, ("stems", "letters", "unqualified", "heads")):
+        at = np.flatnonzero(np.all([own != earlier for earlier in seen], axis=0))
+        seen.append(own)
+        yield own[at], at
+    at = np.flatnonzero(pc.utf8_length(names.initials).to_numpy() > 1)
+    yield names.keys("initials")[at] + INITIALS, at
+
+
+def _key_table(
+    kinds: list[tuple[np.ndarray, np.ndarray]], fame: np.ndarray, titles: np.ndarray
+) -> Arrays:
+    is_title = np.bincount(titles, minlength=len(fame)) > 0
+    keys, forms = (np.concatenate(column) for column in zip(*kinds, strict=True))
+    is_initials = np.repeat(np.arange(len(kinds)) % 5 == 4, [len(at) for _, at in kinds])
+    rank = ranks(
+        np.unique(keys, return_inverse=True)[1],
+        np.where(is_initials & ~is_title[forms], -1, fame[forms]),
+    )
+    kept = ~is_initials | (is_title[forms] & (rank < _TITLES_OF_INITIALS))
+    order = np.lexsort((rank[kept], keys[kept]))
+    return {"keys": keys[kept][order], "key_forms": forms[kept][order].astype(np.uint32)}
+
+
+def _postings(blocks: list[Features], fame: np.ndarray) -> Arrays:
+    ids = np.unique(np.concatenate([block.ids for block in blocks]))
+    holders = np.zeros(len(ids), np.int64)
+    for block in blocks:
+        holders[ids.searchsorted(block.ids)] += np.bincount(block.counts.indices)
+    rarities, matrices = rarity(holders, len(fame)), []
+    while blocks:
+        column = ids.searchsorted((block := blocks.pop(0)).ids).astype(np.int32)
+        own = weighted(block, rarities[column])
+        matrices.append(
+            sparse.csr_matrix((own.data, column[own.indices], own.indptr), (own.shape[0], len(ids)))
+        )
+    by_feature = sparse.vstack(matrices, format="csr").tocsc()
+    # Of the many names that hold a surname, the well known are the ones to bring back.
+    by_feature.data *= (1 + 0.05 * np.log1p(fame)).astype(np.float32)[by_feature.indices]
+    return {
+        "features": ids,
+        "feature_bounds": by_feature.indptr,
+        "feature_forms": by_feature.indices,
+        "feature_weights": by_feature.data,
+    }
+
+
+def _as_if_writable(array: np.ndarray) -> np.ndarray:
+    """`sparse_dot_topn` only reads, but refuses a read-only array, and a copy would fill the memory."""
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, array=array))
+
+
+class Lexicon:
+    """Reads the arrays that `build_lexicon` made."""
+
+    def __init__(self, files: Mapping[str, CheckedFile]) -> None:
+        self._files = files
+
+    def _read(self, name: str) -> np.ndarray:
+        return self._files[f"{name}.npy"].array
+
+    def __len__(self) -> int:
+        return len(self._read("form_bounds")) - 1
+
+    def with_keys(self, keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The forms that have each key, the best known first: (place in `keys`, form)."""
+        known = self._read("keys")
+        first = known.searchsorted(keys)
+        owner, at = ranges(first, np.minimum(known.searchsorted(keys, "right"), first + most))
+        return owner, self._read("key_forms")[at].astype(np.int64)
+
+    def spellings(self, forms: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The commonest SPELLINGs of each form: (place in `forms`, spelling)."""
+        bounds = self._read("form_bounds")
+        owner, at = ranges(bounds[forms], np.minimum(bounds[forms + 1], bounds[forms] + most))
+        return owner, self._read("spellings")[at]
+
+    def holders(self, features: np.ndarray) -> np.ndarray:
+        """How many forms have each feature."""
+        at, bounds = places(features, self._read("features")), self._read("feature_bounds")
+        return np.where(at < 0, 0, bounds[at + 1] - bounds[at])
+
+    @cached_property
+    def _by_feature(self) -> sparse.csr_matrix:
+        parts = tuple(
+            _as_if_writable(self._read(f"feature_{p}")) for p in ("weights", "forms", "bounds")
+        )
+        return sparse.csr_matrix(parts, shape=(len(parts[2]) - 1, len(self)))
+
+    def near(
+        self, queries: sparse.csr_matrix, features: np.ndarray, most: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The forms that share most of each query's rarer features: (query, form, score)."""
+        column, holders = places(features, self._read("features")), self.holders(features)
+        query = np.repeat(np.arange(queries.shape[0]), np.diff(queries.indptr))
+        sizes = holders[queries.indices]
+        order = np.lexsort((features[queries.indices], sizes, query))
+        spent = np.cumsum(sizes[order]) - sizes[order]
+        kept = order[
+            (spent - spent[queries.indptr[query]] <= _POSTINGS_A_QUERY) & (sizes[order] > 0)
+        ]
+        bounds = query[kept].searchsorted(np.arange(queries.shape[0] + 1))
+        rare = sparse.csr_matrix(
+            (queries.data[kept], column[queries.indices[kept]], bounds),
+            (queries.shape[0], self._by_feature.shape[0]),
+        )
+        found = sp_matmul_topn(rare, self._by_feature, most, threshold=0.0)
+        query, at = ranges(found.indptr[:-1], found.indptr[1:])
+        return query, found.indices[at].astype(np.int64), found.data[at]

@@ -1,0 +1,172 @@
+"""Writes segments: a new one from entities, or an old one again without some entities' text."""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import marisa_trie
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from typevec.index.candidates import Candidates, Settings
+from typevec.index.lexicon import Arrays, build_lexicon
+from typevec.index.segment import FAISS, TEXT, TEXT_ROWS, About, Segment, read_text
+from typevec.index.sparse import UnitVectors
+from typevec.index.wording import learn_wording
+from typevec.names.columns import short_hashes
+from typevec.names.keywords import entity_keywords
+from typevec.support import storage
+from typevec.support.checked import block_checksums
+from typevec.vectors import widen
+
+log = logging.getLogger(__name__)
+
+EXACT_UP_TO = 20_000
+_LABELS = pa.schema({"id": pa.large_string(), "name": pa.large_string()})
+_TELLING = 50  # characters, from which two entities with one description are duplicates
+_OF_VECTORS = ("type_ids.npy", "values.npy", "lengths.npy", "basis.npy", FAISS)
+
+Block = tuple[UnitVectors, np.ndarray]  # some vectors, and their lengths before normalising
+
+
+def write_segment(
+    parent: Path,
+    text: Iterable[pa.RecordBatch],
+    embed: Callable[[int, Iterator[pa.RecordBatch]], Iterable[Block]],
+    shape: tuple[int, int],
+    exact: bool,
+) -> Segment:
+    """Store some text, and then the vectors that `embed` gives for its size and batches.
+
+    `shape` is the number of types in all and in a row. All the text is read before any is
+    embedded, so that a bad row is met early.
+    """
+    folder = _new_folder(parent)
+    rows = _write_text(folder, text)
+    _write_vectors(folder, embed(rows, _stored_text(folder)), rows, *shape)
+    if rows > EXACT_UP_TO:
+        log.info("Indexing the names and vectors of %s entities", f"{rows:,}")
+    gain = _write_names(folder, learn=True)
+    settings: Settings | None = None
+    if rows > EXACT_UP_TO and not exact:
+        ids, values = (np.asarray(np.load(folder / name, "r")) for name in _OF_VECTORS[:2])
+        candidates = Candidates.build(UnitVectors(ids, values, shape[0]))
+        settings = candidates.tune()
+        candidates.save(folder / FAISS, folder / "basis.npy")
+    about = About(folder.name, folder.name, rows, 0, settings, gain, _checksums(folder, {}))
+    return Segment(parent, about, shape[0])
+
+
+def rewrite_segment(parent: Path, old: Segment, dead: np.ndarray) -> Segment:
+    """The same rows and vectors, with names indexed anew and no text of the `dead` rows."""
+
+    def blanked() -> Iterator[pa.RecordBatch]:
+        start = 0
+        for batch in old.text():
+            is_dead = np.isin(np.arange(start, start := start + len(batch)), dead)
+            whole = pa.concat_batches(
+                [batch.cast(TEXT), pa.record_batch([[""], [""], [""], [[]]], TEXT)]
+            )
+            yield whole.take(np.where(is_dead, len(batch), np.arange(len(batch))))
+
+    folder, about = _new_folder(parent), old.about
+    _write_text(folder, blanked())
+    gain = _write_names(folder, learn=about.wording_gain is None)
+    shared = {
+        n: own for n, own in about.files.items() if n in _OF_VECTORS or n.startswith("wording")
+    }
+    for name in shared:
+        old.share(name, folder)
+    gain = about.wording_gain if gain is None else gain
+    # The first format has one checksum a file, and such a file has been checked whole by now.
+    files = _checksums(folder, {n: own for n, own in shared.items() if not old.files[n].is_checked})
+    about = About(folder.name, about.identity, about.rows, len(dead), about.search, gain, files)
+    return Segment(parent, about, old.vectors.width)
+
+
+def _new_folder(parent: Path) -> Path:
+    (folder := parent / f"segment-{secrets.token_hex(8)}").mkdir()
+    return folder
+
+
+def _checksums(folder: Path, known: dict[str, tuple[int, str]]) -> dict[str, tuple[int, str]]:
+    files = sorted(folder.iterdir())
+    return {f.name: known.get(f.name) or (f.stat().st_size, block_checksums(f)) for f in files}
+
+
+def _stored_text(folder: Path) -> Iterator[pa.RecordBatch]:
+    return read_text(pq.ParquetFile(folder / "entities.parquet", pre_buffer=False))
+
+
+def _save(folder: Path, arrays: Arrays) -> None:
+    for name, array in arrays.items():
+        if isinstance(array, np.ndarray):
+            storage.save_array(folder / f"{name}.npy", array)
+        else:
+            _save_table(folder / f"{name}.arrow", pa.record_batch({name: array}))
+
+
+def _save_table(path: Path, batch: pa.RecordBatch) -> None:
+    with pa.ipc.new_file(str(path), batch.schema) as file:
+        file.write_batch(batch)
+
+
+def description_keys(descriptions: pa.Array) -> np.ndarray:
+    """0 for no description, 1 for a short one, and else a hash of it."""
+    lengths = pc.utf8_length(descriptions).to_numpy()
+    starts = pc.utf8_lower(pc.utf8_slice_codeunits(descriptions, 0, 1000))
+    return np.where(lengths >= _TELLING, short_hashes(starts) | 2, lengths > 0).astype(np.uint32)
+
+
+def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> int:
+    labels, words, keys, waiting = [], [], [], TEXT.empty_table()
+    with pq.ParquetWriter(folder / "entities.parquet", TEXT, compression="zstd") as writer:
+        for batch in text:
+            labels.append(batch.select(_LABELS.names).cast(_LABELS))
+            words.append(
+                entity_keywords(batch["name"].to_pylist(), batch["description"].to_pylist())
+            )
+            keys.append(description_keys(batch["description"]))
+            waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch]).cast(TEXT)])
+            while len(waiting) >= TEXT_ROWS:
+                writer.write_table(waiting.slice(0, TEXT_ROWS))
+                waiting = waiting.slice(TEXT_ROWS)
+        if len(waiting):
+            writer.write_table(waiting)
+    _save_table(folder / "labels.arrow", whole := pa.concat_batches(labels))
+    rows = np.flatnonzero(pc.not_equal(whole["name"], "").to_numpy(False))
+    ids = whole["id"].take(rows).to_pylist()
+    trie = marisa_trie.Trie(ids)
+    (folder / "ids.marisa").write_bytes(trie.tobytes())
+    id_rows = rows[np.argsort(np.fromiter(map(trie.key_id, ids), np.int64, len(ids)))]
+    arrays = {"keywords": np.concatenate(words), "description_keys": np.concatenate(keys)}
+    _save(folder, arrays | {"id_rows": id_rows.astype(np.uint32)})
+    return len(whole)
+
+
+def _write_names(folder: Path, learn: bool) -> float | None:
+    """Returns what the catalogue's wording gains, if that was tried."""
+    arrays: dict[str, Any] = build_lexicon(_stored_text(folder))
+    wording, gain = learn_wording(arrays.__getitem__) if learn else ({}, None)
+    _save(folder, arrays | wording)
+    return gain
+
+
+def _write_vectors(folder: Path, blocks: Iterable[Block], rows: int, types: int, k: int) -> None:
+    id_type = "<u2" if types <= 1 << 16 else "<i4"
+    with (
+        (folder / "type_ids.npy").open("wb") as ids,
+        (folder / "values.npy").open("wb") as values,
+        (folder / "lengths.npy").open("wb") as lengths,
+    ):
+        storage.start_npy(ids, id_type, rows, k)
+        storage.start_npy(values, "<f4", rows, k)
+        storage.start_npy(lengths, "<f4", rows)
+        for vectors, own_lengths in blocks:
+            ids.write(widen(vectors.ids, k).astype(id_type).tobytes())
+            values.write(widen(vectors.values, k).astype("<f4").tobytes())
+            lengths.write(own_lengths.astype("<f4").tobytes())

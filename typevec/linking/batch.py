@@ -1,0 +1,259 @@
+"""A batch of documents and their mentions, as columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress, groupby, islice, repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from typevec.embedding.encoder import Encoder
+from typevec.errors import InputError
+from typevec.files.memory import text_of, weight_of
+from typevec.files.rows import Row
+from typevec.index.catalogue import Catalogue
+from typevec.index.index import Index
+from typevec.index.sparse import UnitVectors, pair_cosines, topics
+from typevec.index.writing import Block, description_keys
+from typevec.model.rules import Rules
+from typevec.names import surroundings
+from typevec.names.abbreviations import abbreviations, expand
+from typevec.names.columns import Names, numbered, short_hashes
+from typevec.names.keywords import entity_keywords
+from typevec.names.words import form_of
+from typevec.records import Entity, Item, Mention, as_candidates, refuse_surrogates
+from typevec.support.chunks import chunks
+from typevec.vectors import TypeVectors
+
+SECTION = 512  # mentions; those of a longer document are linked in sections, to bound memory
+_NO_CONTEXT = 2  # characters, such as a pair of quotes
+_A_RULE = 40
+_LATER: Any = None
+
+
+def sections(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Neighbouring rows with one text and one sender are a document. Each section is linked by itself."""
+    for _, document in groupby(rows, lambda row: (row.sender, text_of(row))):
+        parts = (part for row in document for part in _cut(row))
+        yield from chunks(parts, lambda row: ("", weight_of(row)), repeat(SECTION))
+
+
+def _cut(row: Row) -> Iterator[Row]:
+    if len(row.items) < 2 or weight_of(row) <= SECTION:
+        yield row
+        return
+    labels = iter(row.labels)
+    for items in chunks(
+        row.items,
+        lambda m: ("", 1 + len(getattr(m, "candidates", None) or ()) // 4),
+        repeat(SECTION),
+    ):
+        yield replace(row, items=items, labels=list(islice(labels, len(items))), text="")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`document` has each mention's, rising. The model reads the mentions that are `typed`.
+
+    A *row* is the catalogue's or, if negative, `~row` is a place in `inline`, the entities that
+    came with their mentions. `hidden` has for each mention a row that is not to be found, or -1.
+    """
+
+    catalogue: Catalogue
+    rows: Sequence[Row]
+    mentions: Sequence[Mention]
+    document: np.ndarray
+    around: np.ndarray  # how many characters of text each mention has besides its own
+    typed: np.ndarray
+    inline: Sequence[Entity]
+    hidden: np.ndarray | None = None
+    # What `with_types` adds
+    types: TypeVectors = _LATER
+    queries: UnitVectors = _LATER  # the same, normalised
+    inline_vectors: Block = _LATER
+    readable: np.ndarray = _LATER  # whether a mention was read, and the tokeniser knows its name
+    pieces: np.ndarray = _LATER  # tokens a letter of the name: few for one that the model knows
+    gpu: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        catalogue: Catalogue,
+        documents: Sequence[Sequence[Row]],
+        typed: bool,
+        rules: Rules | None,
+    ) -> "Batch":
+        rows = [row for document in documents for row in document]
+        mentions = [m for row in rows for m in row.items if isinstance(m, Mention)]
+        refuse_surrogates("".join(mention.words for mention in mentions))
+        sizes = [sum(len(row.items) for row in document) for document in documents]
+        around = np.array([len(m.text) - (m.end - m.start) for m in mentions], np.int64)
+        if rules:  # a rule that fires on a bare name is its context
+            around[
+                np.array([*map(bool, rules.fired(mentions))], bool) & (around <= _NO_CONTEXT)
+            ] = _A_RULE
+        given = (c.entity for m in mentions if m.candidates for c in as_candidates(m.candidates))
+        inline = [*dict.fromkeys(entity for entity in given if isinstance(entity, Entity))]
+        document = np.repeat(np.arange(len(documents)), np.array(sizes, np.int64))
+        return cls(
+            catalogue, rows, mentions, document, around, typed | (around > _NO_CONTEXT), inline
+        )
+
+    @property
+    def to_read(self) -> list[Item]:
+        return [*compress(self.mentions, self.typed), *self.inline]
+
+    def with_types(self, vectors: TypeVectors, index: Index, encoder: Encoder) -> "Batch":
+        """`vectors` are those of `to_read`. A mention that was not read gets one of zeros."""
+        own, inline = vectors[: self.typed.sum()], vectors[self.typed.sum() :]
+        arrays = [
+            np.zeros((len(self), a.shape[1]), a.dtype) for a in (own.type_ids, own.probabilities)
+        ]
+        arrays[0][self.typed], arrays[1][self.typed] = own.type_ids, own.probabilities
+        types, pieces = TypeVectors(arrays[0], arrays[1], own.types, own.origin), np.ones(len(self))
+        pieces[self.typed] = encoder.pieces([m.words for m in compress(self.mentions, self.typed)])
+        return replace(
+            self,
+            types=types,
+            queries=index.queries(types),
+            inline_vectors=index.normalise(inline.cut(self.catalogue.k)),
+            readable=self.typed & np.isfinite(pieces),
+            pieces=np.minimum(pieces, 1),
+            gpu=encoder.mentions.device.gpu,
+        )
+
+    def __len__(self) -> int:
+        return len(self.mentions)
+
+    @cached_property
+    def given(self) -> np.ndarray:
+        """Whether each mention came with its candidates."""
+        return np.array([mention.candidates is not None for mention in self.mentions], bool)
+
+    @cached_property
+    def in_table(self) -> np.ndarray:
+        """Whether each is a name, whose context is a description or some cells."""
+        return np.array([row.kind == "name" for row in self.rows for _ in row.items], bool)
+
+    @cached_property
+    def has_context(self) -> np.ndarray:
+        return self.around > _NO_CONTEXT
+
+    @cached_property
+    def spelt_out(self) -> list[str]:
+        """Each mention's words, with the abbreviations that its text defines written out."""
+        spellings, text, defined = [mention.words for mention in self.mentions], None, {}
+        for at in np.flatnonzero(self.has_context).tolist():
+            if self.mentions[at].text is not text:
+                defined = abbreviations(text := self.mentions[at].text)
+            if defined:
+                spellings[at] = expand(spellings[at], defined)
+        return spellings
+
+    @cached_property
+    def written(self) -> np.ndarray:
+        return short_hashes(pa.array(self.spelt_out, pa.string()))
+
+    @cached_property
+    def is_acronym(self) -> np.ndarray:
+        return np.array([len(words) < 12 and words.isupper() for words in self.spelt_out], bool)
+
+    @cached_property
+    def forms(self) -> list[str]:
+        return [*map(form_of, self.spelt_out)]
+
+    @cached_property
+    def name(self) -> np.ndarray:
+        """Each mention's place in `names`, which has the distinct ones."""
+        return numbered(pa.array(self.forms, pa.string()))[1].astype(np.int64)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names([*dict.fromkeys(self.forms)])
+
+    @cached_property
+    def nearby(self) -> dict[str, surroundings.Keywords]:
+        return surroundings.nearby(self.mentions, self.has_context)
+
+    @cached_property
+    def longer_names(self) -> np.ndarray:
+        return surroundings.longer_names(self.forms, self.document)
+
+    def labels(self, rows: np.ndarray, column: str) -> list[str]:
+        """The `id` or the `name` of each row."""
+        labels = self.catalogue.labels(rows, column)
+        for at in np.flatnonzero(rows < 0).tolist():
+            labels[at] = getattr(self.inline[~rows[at]], column)
+        return labels
+
+    def column(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """As `Catalogue.column`."""
+        values = self.catalogue.column(name, rows)
+        if self.inline:
+            values[rows < 0] = self._inline_columns[name][~rows[rows < 0]]
+        return values
+
+    @cached_property
+    def _inline_columns(self) -> dict[str, np.ndarray]:
+        descriptions = [entity.description for entity in self.inline]
+        return {
+            "popularity": np.array([sum(entity.aliases.values()) for entity in self.inline]),
+            "keywords": entity_keywords([entity.name for entity in self.inline], descriptions),
+            "description_keys": description_keys(pa.array(descriptions, pa.string())),
+        }
+
+    def vectors(self, rows: np.ndarray) -> Block:
+        (vectors, lengths), (own, own_lengths) = self.catalogue.vectors(rows), self.inline_vectors
+        if self.inline:
+            at, inline = rows < 0, ~rows[rows < 0]
+            vectors.ids[at], vectors.values[at] = own.ids[inline], own.values[inline]
+            lengths[at] = own_lengths[inline]
+        return vectors, lengths
+
+    def cosines(self, mention: np.ndarray, rows: np.ndarray, topic: bool = False) -> np.ndarray:
+        """Of pairs that are sorted by mention; with `topic`, of their documents' types."""
+        queries, query = (
+            (self._topics, self.document[mention]) if topic else (self.queries, mention)
+        )
+        cosines, at = np.zeros(len(rows), np.float32), self.typed[mention]
+        cosines[at] = self.catalogue.cosines(queries, query[at], rows[at])
+        if (at := at & (rows < 0)).any():
+            cosines[at] = pair_cosines(queries, query[at], self.inline_vectors[0], ~rows[at])
+        return cosines
+
+    @cached_property
+    def _topics(self) -> UnitVectors:
+        return topics(self.queries, self.document, self.catalogue.k)
+
+    @cached_property
+    def offered(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The given candidates: (mention, row, share of the prior). Those with one id are one."""
+        inline_rows: dict[Entity | str, int] = {
+            entity: ~at for at, entity in enumerate(self.inline)
+        }
+        mention, entities, priors = [], [], []
+        for at in np.flatnonzero(self.given).tolist():
+            candidates = as_candidates(self.mentions[at].candidates or ())
+            peak = max((c.prior or 0 for c in candidates), default=0)
+            merged: dict[str, tuple[Entity | str, float]] = {}
+            for c in sorted(candidates, key=lambda c: (c.id, getattr(c.entity, "description", ""))):
+                entity, earlier = merged.get(c.id, (c.entity, 0))
+                merged[c.id] = entity, (earlier + (c.prior or 0) / peak if peak else 1)
+            total = sum(prior for _, prior in merged.values())
+            mention += [at] * len(merged)
+            entities += [entity for entity, _ in merged.values()]
+            priors += [prior / total for _, prior in merged.values()]
+        rows = np.array([inline_rows.get(entity, 0) for entity in entities], np.int64)
+        by_id = [at for at, entity in enumerate(entities) if isinstance(entity, str)]
+        rows[by_id] = known_rows(self.catalogue, [e for e in entities if isinstance(e, str)])
+        return np.array(mention, np.int64), rows, np.array(priors)
+
+
+def known_rows(catalogue: Catalogue, ids: Sequence[str]) -> np.ndarray:
+    rows = catalogue.rows_of(ids)
+    if (rows < 0).any():
+        where = "is not in the knowledge base" if len(catalogue) else "is an id, and needs --kb"
+        raise InputError(f"the candidate {ids[int(rows.argmin())]!r} {where}")
+    return rows

@@ -1,0 +1,80 @@
+"""A plain text as columns of its words, and the runs of them that could be a name."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from typevec.names.columns import Joined, Vocabulary, numbered
+from typevec.names.words import UNSPACED, Kind, words_of
+from typevec.support.arrays import ranges
+from typevec.support.memo import Memo
+
+LONGEST_NAME = 14  # words
+_PIECE = re.compile(r"\S+")
+_WORDS = Memo(words_of)
+# No name reaches across these: a new paragraph or clause, a wide gap, or a long word's full stop.
+_BREAK = re.compile(r"\n\s*\n|\s{9,}|(?<!&amp)(?<!&#38);|[?\[\]\"“”]|(?<=[a-z]{4})[.:](?=\s)")
+_TIGHT = re.compile(rf"[^\W_{UNSPACED}]")
+
+
+class Text:
+    """Token `i` is `vocabulary`'s `word[i]`, and stands from `starts[i]` to `ends[i]`."""
+
+    def __init__(self, content: str) -> None:
+        found = [
+            (word, piece.start() + start, piece.start() + end)
+            for piece in _PIECE.finditer(content)
+            for word, start, end in _WORDS[piece[0]]
+        ]
+        texts, starts, ends = [*zip(*found, strict=True)] or [()] * 3
+        self.content, self.starts, self.ends = (
+            content,
+            np.array(starts, np.int64),
+            np.array(ends, np.int64),
+        )
+        words, self.word = numbered(pa.array(texts, pa.string()))
+        self.vocabulary = own = Vocabulary(words)
+        self.is_mark = (own.opens | own.closes | own.comma)[self.word]
+        self.is_spelt = (
+            (own.kinds & Kind.NUMBER == 0)[self.word] & ~self.is_mark & ~own.possessive[self.word]
+        )
+
+    def spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Runs of tokens with a key of each: (first, end, key)."""
+        own, count = self.vocabulary, len(self.word)
+        breaks = self.starts.searchsorted(
+            [found.start() for found in _BREAK.finditer(self.content)]
+        )
+        breaks = np.sort(np.r_[breaks, np.flatnonzero((own.opens | own.closes)[self.word]), count])
+        everyone = np.arange(count)
+        limit = np.minimum(everyone + LONGEST_NAME, breaks[breaks.searchsorted(everyone, "right")])
+        first, last = ranges(everyone, limit)
+        is_glued = np.zeros(count + 1, bool)  # to the token before, as 53 is in TP53
+        for at in (np.flatnonzero(self.starts[1:] == self.ends[:-1]) + 1).tolist():
+            start = self.starts[at]
+            is_glued[at] = len(_TIGHT.findall(self.content, start - 1, start + 1)) == 2
+        is_whole = (
+            ~is_glued[first]
+            & ~is_glued[last + 1]
+            & ~(self.is_mark | own.possessive[self.word])[first]
+            & ~self.is_mark[last]
+        )
+        first, last = first[is_whole], last[is_whole]
+        is_filler = (own.kinds & Kind.FILLER > 0)[self.word]
+        letters = Joined(_blanked(own.letters.take(self.word), self.is_mark)).hashes(
+            first, last + 1
+        )
+        stems = Joined(_blanked(own.stems.take(self.word), self.is_mark | is_filler)).hashes(
+            first, last + 1
+        )
+        loose = ~is_filler[first] & ~is_filler[last] & (stems != letters)
+        return (
+            np.r_[first, first[loose]],
+            np.r_[last, last[loose]] + 1,
+            np.r_[letters, stems[loose]],
+        )
+
+
+def _blanked(strings: pa.Array, where: np.ndarray) -> pa.Array:
+    return pa.compute.if_else(where, "", strings)
