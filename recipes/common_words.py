@@ -10,7 +10,6 @@ from collections import Counter
 from pathlib import Path
 
 import orjson
-
 from typevec.names.spelling import fold
 
 LEAST_USES = 15

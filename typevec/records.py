@@ -1,13 +1,17 @@
 """What goes in: mentions, entities and candidates. Each checks itself when it is made."""
 
+import datetime
 import math
 import operator
+import re
 import unicodedata
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
 from numbers import Real
+from typing import Any
 
 import xxhash
 
@@ -17,7 +21,14 @@ MAX_TEXT_CHARACTERS = 20_000_000
 MAX_NAME_CHARACTERS = 10_000
 MAX_MENTIONS_PER_ROW = 1_000_000
 MAX_CANDIDATES = 10_000
+MAX_ATTRIBUTES = 10_000
 SURE = 0.8  # an answer with less confidence is doubtful
+KNOWN_ATTRIBUTES = ("popularity", "url", "same_as", "parents")
+LARGEST_EXACT_FLOAT = 2**53
+
+
+class ErrorCell(str):
+    """A spreadsheet's error, such as `#N/A`. As a field it is empty."""
 
 
 def is_blank(text: str) -> bool:
@@ -53,12 +64,15 @@ class Entity:
 
     `id` defaults to the name. `aliases` is a list of other names, or a map from each to the number
     of times that it was seen to mean this entity; it is kept as a map, with 0 for no count.
+    `attributes` are kept as text, with `|` between a list's values. So are `popularity`, `url`,
+    `same_as` and `parents`, under those names.
     """
 
     name: str
     description: str
     id: str
     aliases: Mapping[str, float] = field(hash=False)
+    attributes: Mapping[str, str] = field(hash=False)
 
     def __init__(
         self,
@@ -67,6 +81,11 @@ class Entity:
         *,
         id: str | None = None,
         aliases: Iterable[str] | Mapping[str, float] = (),
+        attributes: Mapping[str, Any] | None = None,
+        popularity: float | None = None,
+        url: str | None = None,
+        same_as: Sequence[str] | str | None = None,
+        parents: Sequence[str] | str | None = None,
     ) -> None:
         check_text("name", name, MAX_NAME_CHARACTERS)
         check_text("description", description, MAX_TEXT_CHARACTERS)
@@ -85,6 +104,71 @@ class Entity:
         object.__setattr__(self, "description", description)
         object.__setattr__(self, "id", name if id is None else str(id))
         object.__setattr__(self, "aliases", counts)
+        kept = {} if attributes is None else as_attributes(attributes)
+        if popularity is not None:
+            check_weight("popularity", popularity)
+        if popularity is not None or url or same_as or parents:
+            known = zip(KNOWN_ATTRIBUTES, (popularity, url, same_as, parents), strict=True)
+            kept |= as_attributes(dict(known))
+        object.__setattr__(self, "attributes", kept)
+
+    def merged(self, newer: "Entity") -> "Entity":
+        """With the other's aliases and attributes too. Its name becomes an alias."""
+        aliases = {newer.name: 0.0} if newer.name != self.name else {}
+        aliases |= self.aliases
+        for alias, count in newer.aliases.items():
+            aliases[alias] = aliases.get(alias, 0) + count
+        attributes, spelt = (
+            dict(self.attributes),
+            {spelling(name): name for name in self.attributes},
+        )
+        for name, value in newer.attributes.items():
+            name = spelt.get(spelling(name), name)
+            earlier = "" if name in ("popularity", "url") else attributes.get(name, "")
+            attributes[name] = "|".join(dict.fromkeys(values_of(earlier) + values_of(value)))
+        description = self.description or newer.description
+        return Entity(self.name, description, id=self.id, aliases=aliases, attributes=attributes)
+
+
+@lru_cache(4096, typed=True)
+def spelling(column: object) -> str:
+    """`" Document Title"` and `"document-title"` are both `document_title`."""
+    return re.sub(r"[\s_-]+", "_", str(column).strip().casefold())
+
+
+def as_attributes(cells: Mapping[Any, Any]) -> dict[str, str]:
+    """The cells that are not empty, as text."""
+    if not isinstance(cells, Mapping):
+        raise InputError(f"attributes must be a map, not {type(cells).__name__}")
+    if len(cells) > MAX_ATTRIBUTES:
+        raise InputError(f"there are {len(cells):,} attributes; the limit is {MAX_ATTRIBUTES:,}")
+    found = {}
+    for name, cell in cells.items():
+        if text := cell_text(cell):
+            check_text(f"{name!r:.40}", text, MAX_TEXT_CHARACTERS)
+            found[known if (known := spelling(name)) in KNOWN_ATTRIBUTES else str(name)] = text
+    return found
+
+
+def cell_text(cell: Any) -> str:
+    """Any value as it would read in a spreadsheet, and nothing for an empty one."""
+    if isinstance(cell, str):
+        return "" if isinstance(cell, ErrorCell) else cell.strip()
+    if hasattr(cell, "tolist"):  # of NumPy
+        cell = cell.tolist()
+    if isinstance(cell, list | tuple):
+        return "|".join(filter(None, map(cell_text, cell)))
+    if isinstance(cell, Mapping):
+        return ", ".join(f"{k}: {text}" for k, v in cell.items() if (text := cell_text(v)))
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < LARGEST_EXACT_FLOAT:
+        return str(int(cell))
+    if isinstance(cell, datetime.datetime) and cell == cell and cell.time() == datetime.time():
+        return str(cell.date())
+    return "" if cell is None or (text := str(cell)) in ("nan", "NaT", "<NA>") else text
+
+
+def values_of(attribute: str) -> list[str]:
+    return [value for value in map(str.strip, attribute.split("|")) if value]
 
 
 def text_checksum(name: str, description: str) -> int:
@@ -115,7 +199,7 @@ class Mention:
     """The words `text[start:end]` in their context. Offsets count code points.
 
     With `candidates`, a linker ranks only those. A pair model reads `document_title` before the
-    context; a span model does not use it.
+    context; a span model does not use it. `attributes` are the cells that a linker's `match` reads.
     """
 
     text: str
@@ -125,6 +209,7 @@ class Mention:
     id: str | None = None
     candidates: Sequence[Candidate | Entity | str] | None = field(default=None, hash=False)
     document_title: str = ""
+    attributes: Mapping[str, Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         check_text("text", self.text, MAX_TEXT_CHARACTERS)
@@ -150,6 +235,8 @@ class Mention:
             raise InputError(f"the span from {start} to {end} is blank ({self.words!r})")
         if self.id is not None and not isinstance(self.id, str):
             object.__setattr__(self, "id", str(self.id))
+        if self.attributes is not None:
+            object.__setattr__(self, "attributes", as_attributes(self.attributes))
         if self.candidates is not None:
             object.__setattr__(self, "candidates", as_candidates(self.candidates))
 

@@ -72,7 +72,7 @@ def print_results(tables: Iterable["pa.Table"]) -> None:
 def _summary(row: dict[str, Any]) -> dict[str, Any]:
     shown = {"id": row["id"], "mention": row["mention"]}
     if "neighbors" in row:
-        ranked = [f"{n['cosine']:.2f} {n['entity_name']}" for n in row["neighbors"]]
+        ranked = [f"{n['cosine']:.2f} {_named(n)}" for n in row["neighbors"]]
         return shown | {"neighbors": "\n".join(ranked)}
     if "candidates" not in row:
         return shown | {"types": _shares(row["types"], 2 * _SHOWN)}
@@ -85,13 +85,18 @@ def _summary(row: dict[str, Any]) -> dict[str, Any]:
     for rank, candidate in enumerate(candidates):
         if rank and candidate[score] < 0.005:
             break
-        line = f"{candidate[score]:.2f} {candidate['entity_name']}"
+        line = f"{candidate[score]:.2f} {_named(candidate)}"
         if "shared_types" in candidate:
             line += f"\n  cosine {candidate['cosine']:.2f}: {_shares(candidate['shared_types'], _SHOWN)}"
         if "signals" in candidate:
             line += f"\n  signals: {_shares(candidate['signals'], _SHOWN + 1, '+.1f')}"
         why.append(line)
     return shown | {"candidates": "\n".join(why)}
+
+
+def _named(entity: dict[str, Any]) -> str:
+    """With the attributes that were asked for."""
+    return " · ".join(own for name, own in entity.items() if name.startswith("entity_") and own)
 
 
 def _shares(shares: Mapping[str, float], most: int, form: str = ".2f") -> str:

@@ -68,7 +68,7 @@ def linking(
     from typevec.jobs.streaming import checked_rows
     from typevec.support import storage
 
-    source = Source(data, "link", reading)
+    source = Source(data, "link", reading, needed=options.matched_columns(linking))
     with ExitStack() as stack:
         linker = stack.enter_context(open_linker(kb, models, **linking))
         rows = stack.enter_context(checked_rows(source, job.rejects, checker(linker)))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -28,7 +28,7 @@ def group() -> None:
 @click.option("--vectors", type=options.PATH, help="What `embed` wrote for these entities.")
 @click.option("--exact", is_flag=True, help="Always search exactly, whatever the size.")
 @options.model_options("top_k", "mask")
-@options.read_options()
+@options.read_options(entities=True)
 @options.job_options()
 def build(
     entities: str,
@@ -54,11 +54,17 @@ def build(
 @group.command()
 @index_argument
 @click.argument("entities", type=options.SOURCE)
+@click.option("--merge", is_flag=True, help="Add aliases and attributes, and replace nothing.")
 @options.model_options()
-@options.read_options()
+@options.read_options(entities=True)
 @options.job_options(bulk=False)
 def add(
-    index: Path, entities: str, models: "ModelOptions", reading: "ReadOptions", job: "JobOptions"
+    index: Path,
+    entities: str,
+    merge: bool,
+    models: "ModelOptions",
+    reading: "ReadOptions",
+    job: "JobOptions",
 ) -> None:
     """Insert entities, or replace them by id."""
     from typevec.files.source import Source
@@ -71,7 +77,12 @@ def add(
         encoder = models.load(opened)
         status = Status(where=encoder.where)
         with rejecting(job.rejects, status) as reject:
-            opened.add(source.entities(reject), encoder, progress=counting(status, report))
+            opened.add(
+                source.entities(reject, distinct=not merge),
+                encoder,
+                merge=merge,
+                progress=counting(status, report),
+            )
     display.print_closing_line(status, job.rejects)
 
 
@@ -121,6 +132,7 @@ def reembed(index: Path, output: Path | None, models: "ModelOptions") -> None:
 @click.argument("labelled", type=options.SOURCE, required=False)
 @click.option("--kb", type=options.PATH, required=True, help="The index to refit.")
 @click.option("--undo", is_flag=True, help="Go back to the index's ranking before the last fit.")
+@options.match_options
 @options.model_options()
 @options.read_options()
 @options.job_options(bulk=False)
@@ -128,6 +140,7 @@ def calibrate(
     labelled: str | None,
     kb: Path,
     undo: bool,
+    matching: dict[str, Any],
     models: "ModelOptions",
     reading: "ReadOptions",
     job: "JobOptions",
@@ -149,8 +162,9 @@ def calibrate(
         kept = index.info()["labels"]
         if not labelled and not kept:
             raise click.UsageError("this index has kept no labels; name a file of them")
-        linker = Linker(models.load(index), index)
-        source = Source(labelled or kb / kept, "link", reading)
+        linker = Linker(models.load(index), index, **matching)
+        needed = options.matched_columns(matching) if labelled else []
+        source = Source(labelled or kb / kept, "link", reading, needed=needed)
         with checked_rows(source, job.rejects, checker(linker)) as rows:
             outcome = calibration.calibrate(linker, rows)
     display.print_fields(outcome)

@@ -136,31 +136,39 @@ def _check_devices(ctx: click.Context, param: click.Parameter, value: str) -> st
 
 
 def _reading(
-    column: tuple[str, ...], context_columns: str, keep: str | None = None, **rest: Any
+    column: tuple[str, ...],
+    context_columns: str,
+    keep: str | None = None,
+    leave_out: str = "",
+    **rest: Any,
 ) -> "ReadOptions":
-    from typevec.files.fields import FIELDS, spelling
+    from typevec.files.fields import RENAMEABLE
     from typevec.files.source import ReadOptions
+    from typevec.records import spelling
 
     columns = {}
     for pair in column:
         field, equals, name = pair.partition("=")
-        if not equals or spelling(field) not in FIELDS:
+        if not equals or spelling(field) not in RENAMEABLE:
             raise click.UsageError(
                 f"{pair!r} is not FIELD=COLUMN, such as text=body; "
-                f"the fields are {', '.join(sorted(FIELDS))}"
+                f"the fields are {', '.join(sorted(RENAMEABLE))}"
             )
         columns[spelling(field)] = name
     kept = None if keep is None else _names(keep)
-    return ReadOptions(columns, tuple(_names(context_columns)), kept, **rest)
+    return ReadOptions(
+        columns, tuple(_names(context_columns)), kept, leave_out=_names(leave_out) or None, **rest
+    )
 
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _read_options(prefix: str = "") -> dict[str, Decorator]:
+def _read_options(prefix: str = "", entities: bool = True) -> dict[str, Decorator]:
     """Those that `--kb` has too, under a prefix."""
     formats = ["jsonl", "json", "csv", "tsv", "unquoted-tsv", "excel", "parquet", "txt"]
+    formats += ["obo", "turtle", "rdfxml", "ntriples"] * entities
     settings: dict[str, dict[str, Any]] = {
         "column": {
             "multiple": True,
@@ -184,6 +192,11 @@ def _read_options(prefix: str = "") -> dict[str, Decorator]:
             "help": "A table's header, or 0 for none. Default: found.",
         },
     }
+    if entities:
+        settings |= {
+            "language": {"metavar": "CODE", "help": "Of an ontology's names. Default: en."},
+            "leave-out": {"default": "", "metavar": "A,B", "help": "Columns not to keep."},
+        }
     for name, own in settings.items() if prefix else ():
         own["help"] = f"As --{name}, for --kb."
     return {
@@ -192,12 +205,12 @@ def _read_options(prefix: str = "") -> dict[str, Decorator]:
     }
 
 
-def read_options(keep: bool = False) -> Decorator:
+def read_options(keep: bool = False, entities: bool = False) -> Decorator:
     kept = click.option("--keep", metavar="A,B", help="Input columns to return beside the results.")
     return bundle(
         "reading",
         _reading,
-        **_read_options(),
+        **_read_options(entities=entities),
         **({"keep": kept} if keep else {}),
         limit=click.option("--limit", type=click.IntRange(min=0), help="Read only so many rows."),
     )
@@ -267,13 +280,35 @@ output_option = click.option(
     help="A file, or a folder/ of Parquet shards. Default: stdout.",
 )
 type_option = click.option("--type", metavar="NAME", help="Prefer entities of this type.")
+show_option = click.option("--show", metavar="A,B", help="Attributes to return beside each entity.")
+_MATCHING = {
+    "match": click.option(
+        "--match", metavar="A,B=C", multiple=True, help="Columns to compare with attributes."
+    ),
+    "require": click.option(
+        "--require", metavar="A,B=C", multiple=True, help="The same, where none may disagree."
+    ),
+}
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _matching(**values: Any) -> dict[str, Any]:
+    return values | {name: ",".join(values[name]) or None for name in _MATCHING}
+
+
+match_options = bundle("matching", _matching, **_MATCHING)
+
+
+def matched_columns(values: dict[str, Any]) -> list[str]:
+    from typevec.attributes.matches import matches_of
+
+    return [match.column for match in matches_of(values["match"], values["require"])]
 
 
 def _linking(**values: Any) -> dict[str, Any]:
     if values["cosine_only"] and (values["min_confidence"] is not None or values["type"]):
         raise click.UsageError("--cosine-only takes neither --min-confidence nor --type")
-    return values
+    return _matching(**values)
 
 
 link_options = bundle(
@@ -286,4 +321,6 @@ link_options = bundle(
         "--min-confidence", type=PROBABILITY, help="Link from this confidence up; 0 always links."
     ),
     type=type_option,
+    **_MATCHING,
+    show=show_option,
 )

@@ -1,6 +1,7 @@
 """`embed`, `search` and `link`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--min-probability", type=options.PROBABILITY, default=0, help="Drop types below it.")
 @click.option("--dense", is_flag=True, help="Write every type's probability, to a .npy file.")
 @options.model_options("top_k", "mask", "rules")
-@options.read_options(keep=True)
+@options.read_options(keep=True, entities=True)
 @options.job_options()
 def embed(
     input: str,
@@ -51,6 +52,7 @@ def embed(
 )
 @click.option("--exact", is_flag=True, help="Compare with every entity.")
 @options.type_option
+@options.show_option
 @options.model_options("rules")
 @options.read_options(keep=True)
 @options.job_options()
@@ -91,17 +93,19 @@ def link(
     from typevec.jobs.building import as_index
     from typevec.jobs.task import Task
 
-    source = _source(input, "link", reading, output)
+    source = _source(input, "link", reading, output, options.matched_columns(linking))
     near = Path(output).resolve().parent if job.ray and output else None  # where every node can see
     with as_index(kb, models, near) as (index, key):
         _run(Task("link", models, linking, index, key), source, output, job)
 
 
-def _source(input: str, purpose: Any, reading: "ReadOptions", output: str | None) -> "Source":
+def _source(
+    input: str, purpose: Any, reading: "ReadOptions", output: str | None, needed: Sequence[str] = ()
+) -> "Source":
     from typevec.files import formats, source
 
     kind = "parquet" if _is_folder(output) else formats.split_extension(Path(output or ""))[0]
-    return source.Source(input, purpose, reading, kind)
+    return source.Source(input, purpose, reading, kind, needed)
 
 
 def _is_folder(output: str | None) -> bool:

@@ -1,6 +1,6 @@
 """`serve`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 @click.option("--max-body", type=options.COUNT, default=4 << 20, help="Bytes in a request.")
 @click.option("--max-requests", type=options.COUNT, default=256, help="Requests in hand at once.")
 @click.option("--max-queue", type=options.COUNT, default=10_000, help="Mentions in hand at once.")
+@options.match_options
+@options.show_option
 @options.model_options("mask", "rules")
 def serve(
     kb: "KnowledgeBase | None",
@@ -32,6 +34,8 @@ def serve(
     max_body: int,
     max_requests: int,
     max_queue: int,
+    matching: dict[str, Any],
+    show: str | None,
     models: "ModelOptions",
 ) -> None:
     """Serve /embed, /search, /link, /reconcile, and an explorer page."""
@@ -55,9 +59,8 @@ def serve(
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with open_linker(
-            kb, models
-        ) as linker:  # it outlives a temporary index, which it has mapped
+        # The linker outlives a temporary index, which it has mapped.
+        with open_linker(kb, models, show=show, **matching) as linker:
             access = Access(
                 api_key, is_loopback(host), [origin.rstrip("/") for origin in allow_origin]
             )

@@ -10,9 +10,8 @@ from typevec.errors import InputError
 from typevec.evaluation import enteval_files
 from typevec.evaluation.enteval_files import Example, as_truth
 from typevec.evaluation.figures import Report, accuracy
-from typevec.files.fields import spelling
 from typevec.files.source import ReadOptions, Source
-from typevec.records import Item
+from typevec.records import Item, spelling
 
 
 def holds_pairs(path: Path, options: ReadOptions | None = None) -> bool:

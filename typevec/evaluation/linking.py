@@ -119,7 +119,7 @@ def outcomes(
     """Of the mentions that have a label."""
     options = replace(linker.options, top=MAX_CANDIDATES, explain=on_error is not None)
     document, text = -1, None
-    for batch in linker.batches(rows, options.explain or options.cosine_only):
+    for batch in linker.batches(rows, options):
         golds, usual = Golds.of(batch), _most_frequent(batch)
         links = to_links(with_keys(batch.rows, linker.table(batch, options), {}))
         for at, link in enumerate(link for link in links if link.mention is not None):

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def reduce_for_linking(linker: Linker, rows: Iterable[Any], keep: int) -> Mask:
     if linker.encoder.mask:
         raise InputError("this index has a mask already; learn one against an index that has none")
     random, firsts, seconds, sizes = np.random.default_rng(0), [], [], []
-    for batch in linker.batches(as_rows(rows, "link"), typed=True):
+    for batch in linker.batches(as_rows(rows, "link"), replace(linker.options, explain=True)):
         gold, (pairs, _) = Golds.of(batch).ids, retrieve(batch, by_type=True)
         pairs = for_cosine(batch, pairs)
         is_gold = np.array(batch.labels(pairs.row, "id"), object) == gold[pairs.mention]

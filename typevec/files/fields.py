@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 from typevec.errors import InputError
+from typevec.records import KNOWN_ATTRIBUTES, LARGEST_EXACT_FLOAT, ErrorCell, spelling
 
 # A row needs one of these to be anything at all.
 SHAPE_FIELDS = frozenset({"text", "context", "mention", "name", "title", "word", "mention_span"})
@@ -21,24 +22,15 @@ INPUT_FIELDS = SHAPE_FIELDS | {
 }
 LABEL_FIELDS = frozenset({"gold", "types", "categories", "y_category", "y_str"})
 FIELDS = INPUT_FIELDS | LABEL_FIELDS
+RENAMEABLE = FIELDS | {*KNOWN_ATTRIBUTES}
 _OF_MENTIONS = frozenset({"start", "end", "mention", "mentions", "word", "mention_span"})
 
-LARGEST_EXACT_FLOAT = 2**53
 _LONGEST_LITERAL = 1_000_000
 _NAME_HEADING = re.compile(r"name_of_\w{1,40}|\w{0,40}name")
 _OTHER_NAMES = re.compile(
     r"(\w*_)?(first|last|middle|given|family|sur|fore|nick|short|user|file|sheet|contact|host)_?name"
 )
 _LIST_SEPARATOR = re.compile(r"[|\r\n]")
-
-
-class ErrorCell(str):
-    """A spreadsheet's error, such as `#N/A`. As a field it is empty."""
-
-
-def spelling(column: object) -> str:
-    """`" Document Title"` and `"document-title"` are both `document_title`."""
-    return re.sub(r"[\s_-]+", "_", str(column).strip().casefold())
 
 
 def field_columns(columns: Iterable[Any], renamed: Mapping[str, str]) -> dict[str, Any]:

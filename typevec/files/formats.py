@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from typevec.errors import InputError
 from typevec.files import workbooks
-from typevec.files.fields import FIELDS, is_missing, spelling
+from typevec.files.fields import FIELDS, is_missing
 from typevec.files.headers import HEADER_WITHIN, NO_SEPARATOR, Dialect, find_separator
-from typevec.records import MAX_TEXT_CHARACTERS
+from typevec.records import MAX_TEXT_CHARACTERS, spelling
 from typevec.support import storage
 
 EXTENSIONS = {

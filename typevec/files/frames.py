@@ -1,6 +1,6 @@
 """A table in memory (pandas, Polars, Arrow, or a Hugging Face dataset) as a source of rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,13 @@ from typevec.files.source import ReadOptions, Source
 class FrameSource(Source):
     """Errors count its rows from 0."""
 
-    def __init__(self, frame: Any, purpose: Purpose, options: ReadOptions | None = None) -> None:
+    def __init__(
+        self,
+        frame: Any,
+        purpose: Purpose,
+        options: ReadOptions | None = None,
+        needed: Sequence[str] = (),
+    ) -> None:
         try:
             # A dataset's own table would ignore its shuffles and filters.
             self._table = (
@@ -27,7 +33,7 @@ class FrameSource(Source):
             raise InputError(
                 f"this table does not convert to Arrow; give each column one type: {error}"
             ) from error
-        super().__init__("", purpose, options)
+        super().__init__("", purpose, options, needed=needed)
 
     def _find_files(self) -> list[Path]:
         return [Path("the table")]
@@ -46,9 +52,10 @@ def through_frame(
     reading: dict[str, Any],
     compute: Callable[[Iterable[Row], dict[str, pa.DataType]], Iterable[pa.Table]],
     check: Callable[[Row], object] | None = None,
+    needed: Sequence[str] = (),
 ) -> pa.Table:
     """The results for a whole table. `reading` holds any of `columns`, `context_columns` and `keep`."""
-    source = FrameSource(frame, purpose, ReadOptions(**reading))
+    source = FrameSource(frame, purpose, ReadOptions(**reading), needed)
     rows = source.rows(check=check)
     return pa.concat_tables(compute(rows, source.kept))
 

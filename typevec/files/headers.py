@@ -7,7 +7,8 @@ from enum import IntEnum
 from typing import Any, Literal
 
 from typevec.errors import InputError
-from typevec.files.fields import FIELDS, SHAPE_FIELDS, is_missing, likely_names, spelling
+from typevec.files.fields import FIELDS, SHAPE_FIELDS, is_missing, likely_names
+from typevec.records import spelling
 
 HEADER_WITHIN = 30
 NO_SEPARATOR = "\x1f"
@@ -31,6 +32,7 @@ class Dialect:
     renamed: Mapping[str, str] = field(default_factory=dict)
     header: int | None = None
     cells: Literal["text", "type", "format"] = "text"
+    language: str | None = None  # of an ontology's names
 
 
 class Sign(IntEnum):

@@ -1,6 +1,7 @@
 """What a Python caller passes, as the rows that files give."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
@@ -24,14 +25,22 @@ def as_rows(values: Iterable[Any], purpose: Purpose) -> Iterator[Row]:
     parser = RowParser(purpose)
     for number, value in enumerate(values):
         if isinstance(value, Mention):
-            yield Row(str(number) if value.id is None else value.id, "spans", [value])
+            yield Row(
+                str(number) if value.id is None else value.id,
+                "spans",
+                [value],
+                cells=value.attributes,
+            )
         elif isinstance(value, Entity) and purpose != "link":
             yield Row(value.id, "name", [value])
         elif isinstance(value, Row):
             yield value
         else:
             if isinstance(value, Entity):
-                value = {"id": value.id, "name": value.name, "description": value.description}
+                own = {"id": value.id, "name": value.name, "description": value.description}
+                (row,) = as_rows([own], purpose)
+                yield replace(row, cells=value.attributes)
+                continue
             try:
                 yield parser({"text": value} if isinstance(value, str) else value, number)
             except InputError as error:

@@ -1,7 +1,7 @@
 """Results as Arrow tables, and as the nested or flat rows that text formats hold."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from typevec.errors import InputError
 from typevec.files.rows import Row
 from typevec.files.workbooks import CELL, typed_value
-from typevec.records import Entity
+from typevec.records import Entity, spelling
 from typevec.vectors import TEXT_CHECKSUM, TypeVectors
 
 _KEYS = pa.schema(
@@ -20,6 +21,7 @@ _KEYS = pa.schema(
 )
 _RANKED = ("neighbors", "candidates")
 _ROWS_AT_ONCE = 1024
+SHOWN = "entity_"  # what an attribute's name starts with in results
 
 
 def with_keys(rows: Sequence[Row], results: pa.Table, kept: Mapping[str, pa.DataType]) -> pa.Table:
@@ -57,6 +59,10 @@ def _clashes(name: str, columns: Mapping[str, Any]) -> bool:
     name = name.casefold()
     stem, _, rank = name.rpartition("_")
     flat = {"entity", "entity_name", "confidence", "cosine"}
+    for ranked in (columns[own] for own in _RANKED if own in columns):
+        flat |= {
+            own.name.casefold() for own in ranked.type.value_type if own.name.startswith(SHOWN)
+        }
     if "type_ids" in columns:
         flat = {"type", "probability", "types"}
     flat |= {"candidates", "neighbors", "shared_types", "rules", "type_ids", TEXT_CHECKSUM}
@@ -176,6 +182,13 @@ def ranked_lists(owner: np.ndarray, rows: int, fields: Mapping[str, pa.Array]) -
     return pa.ListArray.from_arrays(
         bounds, pa.StructArray.from_arrays([*fields.values()], [*fields])
     )
+
+
+def shown_fields(names: Sequence[str], values: Callable[[str], pa.Array]) -> dict[str, pa.Array]:
+    """Attributes, under the names that they have beside an entity."""
+    if "name" in map(spelling, names):
+        raise InputError("an entity's name is always shown")
+    return {SHOWN + spelling(name): values(name).cast(pa.string()) for name in names}
 
 
 def with_ranks(table: pa.Table, ranks: int) -> pa.Table:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from typevec.errors import InputError
 from typevec.files.fields import (
     FIELDS,
+    RENAMEABLE,
     as_collection,
     as_list,
     as_number,
@@ -15,10 +16,10 @@ from typevec.files.fields import (
     as_text,
     field_columns,
     is_missing,
-    spelling,
     table_columns,
 )
 from typevec.records import (
+    KNOWN_ATTRIBUTES,
     MAX_CANDIDATES,
     MAX_MENTIONS_PER_ROW,
     MAX_NAME_CHARACTERS,
@@ -28,12 +29,16 @@ from typevec.records import (
     Item,
     Mention,
     as_candidates,
+    cell_text,
     check_text,
     is_blank,
+    spelling,
 )
 
 Purpose = Literal["embed", "link", "entities"]
 Fields = dict[str, Any]
+# The columns of the fields, of the context, that are kept, and of the attributes
+_Layout = tuple[Fields, list[Any], list[Any], Fields]
 
 # mention, tokens to its left, tokens to its right, id
 _TOKEN_LAYOUTS = (
@@ -51,6 +56,7 @@ class Row:
     `kind` is `spans` for mentions in a text, `name` for an entity or a name to link (with no item
     if it is blank), and `plain` for a document whose mentions are yet to be found in `text`.
     `labels` has each item's own fields, for those that read `gold`, `types` or `categories`.
+    `cells` is the row as it was given.
     """
 
     id: str
@@ -60,37 +66,44 @@ class Row:
     text: str = ""
     kept: Sequence[Any] = ()
     sender: int = 0  # rows of different senders are never one document
+    cells: Mapping[Any, Any] | None = None
 
 
 @dataclass(frozen=True)
 class RowParser:
-    """`renamed` maps a field to the column that holds it. `context` and `kept` name columns."""
+    """`renamed` maps a field to the column that holds it. The others name columns.
+
+    Those `left_out` do not become an entity's attributes.
+    """
 
     purpose: Purpose
     renamed: Mapping[str, str] = field(default_factory=dict)
     context: Sequence[str] = ()
     kept: Sequence[str] = ()
-    _layouts: dict[tuple[Any, ...], tuple[Fields, list[Any], list[Any]]] = field(
+    left_out: Sequence[str] = ()
+    _layouts: dict[tuple[Any, ...], _Layout] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
 
     def __post_init__(self) -> None:
-        if unknown := set(self.renamed) - FIELDS:
+        if unknown := set(self.renamed) - RENAMEABLE:
             raise InputError(
-                f"there is no field {unknown.pop()!r}; the fields are {', '.join(sorted(FIELDS))}"
+                f"there is no field {unknown.pop()!r}; the fields are {', '.join(sorted(RENAMEABLE))}"
             )
 
     def __call__(self, cells: object, number: int, *, in_table: bool = False) -> Row:
         """`number` is the default id. In a table that is being linked, a name may be blank."""
         if not isinstance(cells, Mapping):
             raise InputError(f"a row must be an object with fields, not {type(cells).__name__}")
-        columns, context_columns, kept_columns = self._layout(tuple(cells), in_table)
+        columns, context_columns, kept_columns, others = self._layout(tuple(cells), in_table)
         fields = {name: cells[column] for name, column in columns.items()}
         if in_table and "gold" in fields and is_missing(fields["gold"]):  # no label, and no NIL
             del fields["gold"]
         context = [as_text(c, cells[c]).strip() for c in context_columns if c is not None]
+        if self.purpose == "entities":
+            fields["attributes"] = {name: cells[column] for name, column in others.items()}
         row = self._parse(fields, number, context, in_table)
-        row.kept = [cells.get(column) for column in kept_columns]
+        row.kept, row.cells = [cells.get(column) for column in kept_columns], cells
         return row
 
     def peek(self, cells: object) -> tuple[str, int]:
@@ -107,9 +120,7 @@ class RowParser:
             mentions, list
         ) else 1
 
-    def _layout(
-        self, columns: tuple[Any, ...], in_table: bool = False
-    ) -> tuple[Fields, list[Any], list[Any]]:
+    def _layout(self, columns: tuple[Any, ...], in_table: bool = False) -> _Layout:
         if (layout := self._layouts.get((columns, in_table))) is None:
             spelt = {spelling(column): column for column in columns}
             context, kept = (
@@ -117,7 +128,8 @@ class RowParser:
                 for names in (self.context, self.kept)
             )
             find = table_columns if in_table else field_columns
-            layout = find(columns, self.renamed), context, kept
+            used = find(columns, self.renamed)
+            layout = used, context, kept, _attribute_columns(columns, used, self.left_out)
             if len(self._layouts) < 1000:
                 self._layouts[columns, in_table] = layout
         return layout
@@ -189,8 +201,26 @@ class RowParser:
         return Row(row_id, "plain", [], text=text)
 
 
-def as_json(row: Row, golds: Sequence[str | None]) -> Fields:
-    """A row of mentions that reads back the same, with these labels."""
+def cell_in(cells: Mapping[Any, Any] | None, column: str) -> str:
+    """As text, however the column is spelt."""
+    if not cells:
+        return ""
+    if column in cells:
+        return cell_text(cells[column])
+    wanted = spelling(column)
+    found = next((cell for name, cell in cells.items() if spelling(name) == wanted), None)
+    is_nested = found is None and isinstance(cells.get("attributes"), Mapping)
+    return cell_in(cells["attributes"], column) if is_nested else cell_text(found)
+
+
+def cell_of(row: Row, item: int, column: str) -> str:
+    """A mention's own field, or else its row's."""
+    own = row.labels[item] if row.labels and row.kind == "spans" else None
+    return cell_in(own, column) or cell_in(row.cells, column)
+
+
+def as_json(row: Row, golds: Sequence[str | None], columns: Sequence[str] = ()) -> Fields:
+    """A row of mentions that reads back the same, with these labels and the cells of these columns."""
 
     def candidate(own: Candidate) -> Fields:
         entity = {"id": own.entity} if isinstance(own.entity, str) else asdict(own.entity)
@@ -206,6 +236,8 @@ def as_json(row: Row, golds: Sequence[str | None]) -> Fields:
         )
         for m, gold in zip(mentions, golds, strict=True)
     ]
+    for at, span in enumerate(spans if columns else ()):
+        span["attributes"] = {column: cell_of(row, at, column) for column in columns}
     first = mentions[0]
     if row.kind == "name":
         del spans[0]["start"], spans[0]["end"]
@@ -264,7 +296,29 @@ def parse_entity(fields: Fields, context: Sequence[str] = ()) -> Entity:
         ", ".join(filter(None, [description, *context])),
         id=_id(fields) or None,
         aliases=aliases,
+        attributes=_attributes(fields.get("attributes") or {}),
     )
+
+
+def _attribute_columns(
+    columns: Sequence[Any], used: Fields, left_out: Sequence[str] = ()
+) -> Fields:
+    """Each attribute's column: those that give no part of the entity itself."""
+    own = {"id", "description", "aliases", "name" if "name" in used else "title"}
+    own |= set() if "description" in used else {"text", "context"}
+    taken, unwanted = {used.get(name) for name in own}, {*map(spelling, left_out)}
+    found = {c: c for c in columns if c not in taken and spelling(c) not in unwanted}
+    return found | {name: used[name] for name in KNOWN_ATTRIBUTES if name in used}
+
+
+def _attributes(cells: Fields) -> Fields:
+    """Those under a key `attributes` count as columns, and a list of ids may be written as text."""
+    if isinstance(inner := cells.get("attributes"), Mapping):
+        cells = {name: cell for name, cell in cells.items() if name != "attributes"} | dict(inner)
+    for name, cell in cells.items():
+        if isinstance(cell, str) and spelling(name) in ("same_as", "parents"):
+            cells[name] = as_collection(name, cell)
+    return cells
 
 
 def _entity_row(fields: Fields, context: Sequence[str]) -> Row:
@@ -326,7 +380,9 @@ def _candidate(value: object) -> Candidate:
     prior = as_number("prior", fields["prior"]) if _has(fields, "prior") else None
     if not _has_name(fields) and (known := _id(fields) or as_text("entity", fields.get("entity"))):
         return Candidate(known, prior)
-    return Candidate(parse_entity(fields), prior)
+    others = _attribute_columns([*fields], {name: name for name in fields}, ["prior"])
+    attributes = {name: fields[name] for name in others}
+    return Candidate(parse_entity(fields | {"attributes": attributes}), prior)
 
 
 def _own_fields(value: object, shape: str) -> Fields:

@@ -16,16 +16,10 @@ import pyarrow as pa
 
 from typevec.errors import InputError, TypevecError
 from typevec.files import formats, workbooks
-from typevec.files.fields import (
-    as_text,
-    is_missing,
-    likely_names,
-    spelling,
-    table_columns,
-)
+from typevec.files.fields import as_text, is_missing, likely_names, table_columns
 from typevec.files.headers import Dialect
 from typevec.files.rows import Purpose, Row, RowParser
-from typevec.records import Entity, UniqueIds
+from typevec.records import Entity, UniqueIds, spelling
 from typevec.support import storage
 from typevec.support.storage import StrPath
 
@@ -50,6 +44,8 @@ class ReadOptions:
     sheet: str | None = None
     limit: int | None = None
     header: int | None = None
+    language: str | None = None
+    leave_out: Sequence[str] | None = None
 
 
 class Record(NamedTuple):
@@ -70,6 +66,7 @@ class Source:
     """`kept` has the type of each column that comes back beside the results.
 
     `output` is the format that they go to, which decides how much of a cell's type they keep.
+    The `needed` columns must be there.
     """
 
     def __init__(
@@ -78,6 +75,7 @@ class Source:
         purpose: Purpose,
         options: ReadOptions | None = None,
         output: str | None = None,
+        needed: Sequence[str] = (),
     ) -> None:
         self.options = options = options or ReadOptions()
         self.purpose = purpose
@@ -93,12 +91,20 @@ class Source:
         headings = frozenset({"name", "title"}) if purpose == "entities" else Dialect.headings
         cells: Any = {"excel": "format", "parquet": "type"}.get(output or "", "text")
         self._dialect = Dialect(
-            options.encoding, options.sheet, headings, options.columns, options.header, cells
+            options.encoding,
+            options.sheet,
+            headings,
+            options.columns,
+            options.header,
+            cells,
+            options.language,
         )
         self._stream: tuple[formats.Content, IO[bytes]] | None = None
         RowParser(purpose, options.columns)  # refuses an unknown field before any file is read
-        self.kept = self._choose_columns()
-        self.parser = RowParser(purpose, options.columns, options.context_columns, [*self.kept])
+        self.kept = self._choose_columns(needed)
+        self.parser = RowParser(
+            purpose, options.columns, options.context_columns, [*self.kept], options.leave_out or ()
+        )
 
     def checksum(self) -> str:
         """Of the files' content. A stream's is never the same twice."""
@@ -116,15 +122,16 @@ class Source:
     ) -> Iterator[Row]:
         return (row for _, row in valid_rows(self.records(), self.parser, reject, check))
 
-    def entities(self, reject: Reject | None = None) -> Iterator[Entity]:
-        """The entities, and after the last one an error if two had the same id."""
+    def entities(self, reject: Reject | None = None, distinct: bool = True) -> Iterator[Entity]:
+        """The entities. If they should be `distinct` and two had one id, an error follows the last."""
         ids = UniqueIds()
         for record, row in valid_rows(self.records(), self.parser, reject):
             (entity,) = row.items
             assert isinstance(entity, Entity)
             ids.add(entity.id, record.file, record.row)
             yield entity
-        ids.check()
+        if distinct:
+            ids.check()
 
     def _find_files(self) -> list[Path]:
         return expand(self.path, self.options.format)
@@ -218,12 +225,14 @@ class Source:
                 *(prose, others[0], f"name={others[0]}"),
             )
 
-    def _choose_columns(self) -> dict[str, pa.DataType]:
+    def _choose_columns(self, needed: Sequence[str]) -> dict[str, pa.DataType]:
         options = self.options
         named = [
             *filter(None, options.columns.values()),
             *options.context_columns,
             *(options.keep or ()),
+            *(options.leave_out or ()),
+            *needed,
         ]
         if not named and (self.purpose != "link" or options.keep is not None):
             return {}

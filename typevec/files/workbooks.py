@@ -14,8 +14,9 @@ from typing import IO, Any
 import pyarrow as pa
 
 from typevec.errors import InputError
-from typevec.files.fields import LARGEST_EXACT_FLOAT, ErrorCell, as_text, is_missing
+from typevec.files.fields import as_text, is_missing
 from typevec.files.headers import HEADER_WITHIN, Dialect, Sign, find_header
+from typevec.records import LARGEST_EXACT_FLOAT, ErrorCell
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
 """All of an index's segments as one read-only table. A row number counts on across them."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
@@ -9,6 +10,8 @@ import faiss
 import numpy as np
 import pyarrow as pa
 
+from typevec.attributes.columns import Column
+from typevec.attributes.priors import KEYS_AN_ENTITY
 from typevec.index.lexicon import SPELLING, Lexicon
 from typevec.index.segment import Segment
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
@@ -16,7 +19,7 @@ from typevec.index.store import Part
 from typevec.index.wording import Wording
 from typevec.names.columns import Features, rarity, weighted
 from typevec.names.keywords import OF_DESCRIPTION, OF_NAME
-from typevec.records import Entity
+from typevec.records import Entity, spelling
 from typevec.support.processes import usable_cores
 
 _NONE = np.zeros(0, np.int64)
@@ -24,6 +27,8 @@ _COLUMNS = {
     "popularity": np.dtype("f4"),
     "description_keys": np.dtype("u4"),
     "keywords": np.dtype(("u4", OF_NAME + OF_DESCRIPTION)),
+    "prominence": np.dtype("f4"),
+    "attribute_keys": np.dtype(("u4", KEYS_AN_ENTITY)),
 }
 _QUERIES_A_TASK = 128
 _QUERIES_A_GPU_TASK = 4096
@@ -34,6 +39,7 @@ class Catalogue:
         self.parts = tuple(parts)
         self.types, self.k = types, k
         self.starts = np.cumsum([0, *(len(part.segment) for part in parts)])
+        self._compared: dict[str, Column] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
@@ -50,6 +56,43 @@ class Catalogue:
             alive = (own >= 0) & ~np.isin(own, part.dead)
             rows[alive] = own[alive] + start
         return rows
+
+    def resolve(self, ids: Sequence[str]) -> np.ndarray:
+        """As `rows_of`, but an id may also be in the `same_as` of just one entity."""
+        rows = self.rows_of(ids)
+        for at in np.flatnonzero(rows < 0).tolist() if "same_as" in self.attributes else ():
+            found = {
+                start + row
+                for part, start in zip(self.parts, self.starts, strict=False)
+                for row in part.segment.rows_also_called(ids[at])
+                if row not in part.dead
+            }
+            rows[at] = found.pop() if len(found) == 1 else -1
+        return rows
+
+    @cached_property
+    def attributes(self) -> dict[str, int]:
+        """Their names, each with about how many entities have it."""
+        counts, spelt = Counter[str](), dict[str, str]()
+        for part in self.parts:
+            for name, count in part.segment.about.attributes.items():
+                counts[spelt.setdefault(spelling(name), name)] += count
+        return dict(counts)
+
+    def attribute(self, name: str, rows: np.ndarray) -> pa.Array:
+        """Null where a row lacks it."""
+        values, place = [pa.nulls(1, pa.large_string())], np.zeros(len(rows), np.int64)
+        for segment, at, own in self._split(rows):
+            place[at] = sum(map(len, values)) + np.arange(len(at))
+            values.append(segment.attribute(name, own))
+        return pa.concat_arrays(values).take(place)
+
+    def compared(self, name: str) -> Column:
+        """All of an attribute's values, to compare cells with."""
+        if (name := spelling(name)) not in self._compared:
+            rows = self.living_rows()
+            self._compared[name] = Column(self.attribute(name, rows), rows)
+        return self._compared[name]
 
     def labels(self, rows: np.ndarray, column: str) -> list[str]:
         """The `id` or the `name` of each row."""
@@ -82,11 +125,12 @@ class Catalogue:
         return UnitVectors(ids, values, self.types), lengths
 
     def column(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Those rows of `popularity`, `description_keys` or `keywords`. Any other row gets 0."""
+        """Those rows of one of `_COLUMNS`. Any other row gets 0."""
         like = _COLUMNS[name]
         found = np.zeros((len(rows), *like.shape), like.base)
         for segment, at, own in self._split(rows):
-            found[at] = segment.take(name, own)
+            if f"{name}.npy" in segment.files:
+                found[at] = segment.take(name, own)
         return found
 
     def cosines(self, queries: UnitVectors, query: np.ndarray, rows: np.ndarray) -> np.ndarray:

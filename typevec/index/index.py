@@ -27,7 +27,7 @@ from typevec.index.writing import Block, rewrite_segment, write_segment
 from typevec.model.folder import BUILT_IN
 from typevec.model.masks import key_of
 from typevec.model.type_names import type_ids
-from typevec.records import Entity, UniqueIds
+from typevec.records import Entity, UniqueIds, spelling
 from typevec.support import storage
 from typevec.vectors import Origin, TypeVectors
 
@@ -229,6 +229,7 @@ class Index:
             "recall_at_10": round(min(recalls, default=1.0), 4),
             "calibrated": any(own.weights for own in header.calibrations[-1:]),
             "labels": header.calibrations[-1].file if header.calibrations else None,
+            "attributes": self.catalogue.attributes,
             "wording": "learnt" if self.catalogue.wording else "not used",
             "wording_gain": abouts[0].wording_gain if abouts else None,
             "bytes": sum(about.bytes for about in abouts),
@@ -308,6 +309,18 @@ class Index:
         probabilities: np.ndarray = np.minimum(1, values * lengths / np.sqrt(weight))
         return probabilities
 
+    def check_attributes(self, names: Iterable[str]) -> None:
+        known = [*self.catalogue.attributes]
+        for name in (name for name in names if spelling(name) not in map(spelling, known)):
+            raise InputError(
+                f"the knowledge base has no attribute {name!r}; "
+                + (
+                    f"it has {', '.join(known[:40])}"
+                    if known
+                    else "build it from a file with more columns"
+                )
+            )
+
     def _check(self, origin: Origin, what: str, role: str | None = None) -> None:
         """Both of `origin`'s models must be the index's, and the one for `role` the right one."""
         own = self.header.origin
@@ -337,10 +350,27 @@ class Index:
         return encoder.with_mask(mask, self.header.top_k)
 
     def add(
-        self, entities: Iterable[Entity], encoder: "Encoder", *, progress: Progress | None = None
+        self,
+        entities: Iterable[Entity],
+        encoder: "Encoder",
+        *,
+        merge: bool = False,
+        progress: Progress | None = None,
     ) -> int:
-        """Insert entities, each replacing any of the same id. Returns how many were given."""
+        """Insert entities, each replacing any of the same id. Returns how many there were.
+
+        With `merge`, such an entity gains their aliases and attributes instead.
+        """
+        entities = self._merged(_checked(entities)) if merge else entities
         return self._append(entities, self.fit_encoder(encoder, "entity_model"), progress)
+
+    def _merged(self, entities: Iterable[Entity]) -> Iterable[Entity]:
+        given = list(entities)
+        rows = self.catalogue.rows_of([entity.id for entity in given])
+        merged = {own.id: own for own in self.catalogue.entities(np.unique(rows[rows >= 0]))}
+        for own in given:
+            merged[own.id] = merged[own.id].merged(own) if own.id in merged else own
+        return merged.values()
 
     def remove(self, ids: Iterable[str]) -> None:
         """Remove entities. If one of the ids is unknown, none is removed."""
@@ -451,14 +481,17 @@ def _written(folder: Path | None, write: Callable[[Path], Segment]) -> Segment:
     return segment
 
 
+def _checked(entities: Iterable[Entity]) -> Iterator[Entity]:
+    for entity in FrameSource(entities, "entities").entities() if is_frame(entities) else entities:
+        if not isinstance(entity, Entity):
+            raise InputError(f"expected an Entity, not {entity!r:.60}")
+        yield entity
+
+
 def _batches(entities: Iterable[Entity]) -> Iterator[pa.RecordBatch]:
-    if is_frame(entities):
-        entities = FrameSource(entities, "entities").entities()
-    ids, stream, number = UniqueIds(), iter(entities), 0
+    ids, stream, number = UniqueIds(), _checked(entities), 0
     while batch := list(islice(stream, TEXT_ROWS)):
         for entity in batch:
-            if not isinstance(entity, Entity):
-                raise InputError(f"expected an Entity, not {entity!r:.60}")
             ids.add(entity.id, "the entities", number := number + 1)
         yield to_text(batch)
     ids.check()

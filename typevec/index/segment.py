@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import faiss
 import marisa_trie
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from typevec.errors import InputError
@@ -20,7 +21,7 @@ from typevec.index.candidates import Candidates, Settings
 from typevec.index.lexicon import Lexicon
 from typevec.index.sparse import UnitVectors
 from typevec.index.wording import Wording
-from typevec.records import Entity
+from typevec.records import Entity, spelling
 from typevec.support import storage
 from typevec.support.checked import CheckedFile
 
@@ -31,6 +32,7 @@ TEXT = pa.schema(
         "name": pa.string(),
         "description": pa.string(),
         "aliases": pa.map_(pa.string(), pa.float64()),
+        "attributes": pa.map_(pa.string(), pa.string()),
     }
 )
 FAISS = "candidates.faiss"
@@ -42,6 +44,7 @@ class About:
 
     `identity` is the name under which its vectors were first written. `purged` is how many rows
     have lost their text. `wording_gain` is None if it has too few synonyms to learn from.
+    `attributes` says how many rows have each.
     """
 
     name: str
@@ -51,6 +54,7 @@ class About:
     search: Settings | None
     wording_gain: float | None
     files: dict[str, tuple[int, str]]
+    attributes: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "About":
@@ -113,6 +117,14 @@ class Segment:
     def forms(self) -> pa.Array:
         return self._table("forms")["forms"]
 
+    def attribute(self, name: str, rows: np.ndarray | None = None) -> pa.Array:
+        """However its name is spelt, of all rows or of some. Null where a row lacks it."""
+        found = [pa.nulls(len(self) if rows is None else len(rows), pa.large_string())]
+        for own in (own for own in self.about.attributes if spelling(own) == spelling(name)):
+            maps = self._table("attributes")["attributes"]
+            found.append(pc.map_lookup(maps if rows is None else maps.take(rows), own, "first"))
+        return pc.coalesce(*found)
+
     @cached_property
     def _ids(self) -> Any:
         return marisa_trie.Trie().map(self.files["ids.marisa"].content)
@@ -121,6 +133,15 @@ class Segment:
         """-1 for an id that is not here."""
         key = self._ids.get(entity_id)
         return -1 if key is None else int(self.read("id_rows")[key])
+
+    @cached_property
+    def _other_ids(self) -> Any:
+        return marisa_trie.RecordTrie("<I").map(self.files["same_as.marisa"].content)
+
+    def rows_also_called(self, entity_id: str) -> list[int]:
+        """Those that have this id in `same_as`."""
+        found = self._other_ids.get(entity_id, ()) if "same_as.marisa" in self.files else ()
+        return [row for (row,) in found]
 
     @cached_property
     def wording(self) -> Wording | None:
@@ -151,7 +172,7 @@ class Segment:
         found: dict[int, Entity] = {}
         for group in np.unique(rows // TEXT_ROWS).tolist():
             own = rows[rows // TEXT_ROWS == group]
-            text = file.read_row_group(group, use_threads=False).take(own % TEXT_ROWS)
+            text = _row_group(file, group).take(own % TEXT_ROWS)
             found.update(zip(own.tolist(), from_text(text), strict=True))
         return [found[row] for row in rows.tolist()]
 
@@ -185,10 +206,18 @@ def to_text(entities: list[Entity]) -> pa.RecordBatch:
 
 def from_text(text: pa.RecordBatch | pa.Table) -> Iterator[Entity]:
     columns = (text[name].to_pylist() for name in TEXT.names)
-    for entity_id, name, description, aliases in zip(*columns, strict=True):
-        yield Entity(name, description, id=entity_id, aliases=dict(aliases))
+    for entity_id, name, description, aliases, attributes in zip(*columns, strict=True):
+        own = dict(attributes) if attributes else None
+        yield Entity(name, description, id=entity_id, aliases=dict(aliases), attributes=own)
 
 
 def read_text(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
     for group in range(file.num_row_groups):
-        yield from file.read_row_group(group, use_threads=False).to_batches()
+        yield from _row_group(file, group).to_batches()
+
+
+def _row_group(file: pq.ParquetFile, group: int) -> pa.Table:
+    text = file.read_row_group(group, use_threads=False)
+    if "attributes" in text.column_names:
+        return text
+    return text.append_column("attributes", pa.array([[]] * len(text), TEXT.types[-1]))  # format 1

@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from typevec.attributes.priors import attribute_keys, prominence
+from typevec.errors import InputError
 from typevec.index.candidates import Candidates, Settings
 from typevec.index.lexicon import Arrays, build_lexicon
 from typevec.index.segment import FAISS, TEXT, TEXT_ROWS, About, Segment, read_text
@@ -19,6 +21,7 @@ from typevec.index.sparse import UnitVectors
 from typevec.index.wording import learn_wording
 from typevec.names.columns import short_hashes
 from typevec.names.keywords import entity_keywords
+from typevec.records import MAX_ATTRIBUTES, values_of
 from typevec.support import storage
 from typevec.support.checked import block_checksums
 from typevec.vectors import widen
@@ -50,14 +53,16 @@ def write_segment(
     _write_vectors(folder, embed(rows, _stored_text(folder)), rows, *shape)
     if rows > EXACT_UP_TO:
         log.info("Indexing the names and vectors of %s entities", f"{rows:,}")
-    gain = _write_names(folder, learn=True)
+    gain, attributes = _write_names(folder, learn=True), _write_attributes(folder)
     settings: Settings | None = None
     if rows > EXACT_UP_TO and not exact:
         ids, values = (np.asarray(np.load(folder / name, "r")) for name in _OF_VECTORS[:2])
         candidates = Candidates.build(UnitVectors(ids, values, shape[0]))
         settings = candidates.tune()
         candidates.save(folder / FAISS, folder / "basis.npy")
-    about = About(folder.name, folder.name, rows, 0, settings, gain, _checksums(folder, {}))
+    about = About(
+        folder.name, folder.name, rows, 0, settings, gain, _checksums(folder, {}), attributes
+    )
     return Segment(parent, about, shape[0])
 
 
@@ -69,13 +74,14 @@ def rewrite_segment(parent: Path, old: Segment, dead: np.ndarray) -> Segment:
         for batch in old.text():
             is_dead = np.isin(np.arange(start, start := start + len(batch)), dead)
             whole = pa.concat_batches(
-                [batch.cast(TEXT), pa.record_batch([[""], [""], [""], [[]]], TEXT)]
+                [batch.cast(TEXT), pa.record_batch([[""], [""], [""], [[]], [[]]], TEXT)]
             )
             yield whole.take(np.where(is_dead, len(batch), np.arange(len(batch))))
 
     folder, about = _new_folder(parent), old.about
     _write_text(folder, blanked())
     gain = _write_names(folder, learn=about.wording_gain is None)
+    attributes = _write_attributes(folder)
     shared = {
         n: own for n, own in about.files.items() if n in _OF_VECTORS or n.startswith("wording")
     }
@@ -84,7 +90,9 @@ def rewrite_segment(parent: Path, old: Segment, dead: np.ndarray) -> Segment:
     gain = about.wording_gain if gain is None else gain
     # The first format has one checksum a file, and such a file has been checked whole by now.
     files = _checksums(folder, {n: own for n, own in shared.items() if not old.files[n].is_checked})
-    about = About(folder.name, about.identity, about.rows, len(dead), about.search, gain, files)
+    about = About(
+        folder.name, about.identity, about.rows, len(dead), about.search, gain, files, attributes
+    )
     return Segment(parent, about, old.vectors.width)
 
 
@@ -154,6 +162,23 @@ def _write_names(folder: Path, learn: bool) -> float | None:
     wording, gain = learn_wording(arrays.__getitem__) if learn else ({}, None)
     _save(folder, arrays | wording)
     return gain
+
+
+def _write_attributes(folder: Path) -> dict[str, int]:
+    """Returns how many rows have each."""
+    stored = pq.read_table(folder / "entities.parquet", columns=["attributes"])["attributes"]
+    maps = stored.cast(pa.map_(pa.string(), pa.large_string())).combine_chunks()
+    counts = {own["values"]: own["counts"] for own in maps.keys.value_counts().to_pylist()}
+    if len(counts) > MAX_ATTRIBUTES:
+        raise InputError(f"there are {len(counts):,} attributes; the limit is {MAX_ATTRIBUTES:,}")
+    if counts:
+        columns = {"prominence": prominence(maps), "attribute_keys": attribute_keys(maps)}
+        _save(folder, {"attributes": maps, **columns})
+    if "same_as" in counts:
+        cells = enumerate(pc.map_lookup(maps, "same_as", "first").to_pylist())
+        others = ((own, (row,)) for row, cell in cells if cell for own in values_of(cell))
+        (folder / "same_as.marisa").write_bytes(marisa_trie.RecordTrie("<I", others).tobytes())
+    return counts
 
 
 def _write_vectors(folder: Path, blocks: Iterable[Block], rows: int, types: int, k: int) -> None:

@@ -123,7 +123,7 @@ class TypevecComponent:
             for at, span in enumerate(spans):
                 span._.types = dict(vectors.top(at, self._top_types))
             return
-        for batch in linker.batches(rows, typed=True):
+        for batch in linker.batches(rows, replace(linker.options, explain=True)):
             table = with_keys(batch.rows, linker.table(batch, linker.options), {})
             for at, link in enumerate(to_links(table)):
                 span = next(spans)

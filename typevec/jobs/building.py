@@ -23,7 +23,7 @@ from typevec.support import storage
 
 log = logging.getLogger(__name__)
 
-_WORTH_AN_INDEX = 10_000
+_WORTH_AN_INDEX, _LISTED = 10_000, 40
 
 
 def build_index(
@@ -54,12 +54,30 @@ def build_index(
     status.rejects = 0
     with rejecting(options.rejects, status) as reject:
         entities = source.entities(reject)
-        Index.build(
+        index = Index.build(
             entities, encoder, folder=folder, vectors=vectors, exact=exact, progress=progress
         )
+    _describe_attributes(index)
     if shards:
         storage.remove(shards)
     return status
+
+
+def _describe_attributes(index: Index) -> None:
+    catalogue = index.catalogue
+    if names := [*catalogue.attributes]:
+        more = f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
+        log.info(
+            "Kept as attributes: %s%s; --leave-out drops any", ", ".join(names[:_LISTED]), more
+        )
+    if "popularity" not in names:
+        return
+    if count := int((catalogue.column("prominence", catalogue.living_rows()) > 0).sum()):
+        log.info(
+            "popularity is a prior among namesakes, for the %s entities with one", f"{count:,}"
+        )
+    else:
+        log.info("popularity holds no numbers from 0 up, so it is only an attribute")
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
+from typevec.attributes.matches import Listed, listed
 from typevec.embedding.encoder import Encoder, ModelOptions
-from typevec.files.results import ranked_lists, rounded, with_keys, with_ranks
+from typevec.files.results import ranked_lists, rounded, shown_fields, with_keys, with_ranks
 from typevec.files.rows import Row
 from typevec.support import storage
 
@@ -94,9 +96,11 @@ def searched(
     top: int = 10,
     exact: bool = False,
     type: str | None = None,
+    show: Listed = None,
 ) -> Iterator[pa.Table]:
     """What `typevec search` writes, a chunk at a time."""
     catalogue = index.catalogue
+    index.check_attributes(listed(show))
     for chunk, vectors in encoder.row_vectors(rows):
         found, cosines = index.nearest(
             catalogue, index.queries(vectors), top, exact, type, encoder.device
@@ -104,6 +108,7 @@ def searched(
         fields = {
             "entity": pa.array(catalogue.labels(found.ravel(), "id"), pa.string()),
             "entity_name": pa.array(catalogue.labels(found.ravel(), "name"), pa.string()),
+            **shown_fields(listed(show), partial(catalogue.attribute, rows=found.ravel())),
             "cosine": pa.array(rounded(np.minimum(cosines.ravel(), 1))),
         }
         owner = np.repeat(np.arange(len(found)), found.shape[1])

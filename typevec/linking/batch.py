@@ -8,15 +8,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from typevec.attributes.matches import Match
+from typevec.attributes.priors import attribute_keys, prominence
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.memory import text_of, weight_of
-from typevec.files.rows import Row
+from typevec.files.rows import Row, cell_in, cell_of
 from typevec.index.catalogue import Catalogue
 from typevec.index.index import Index
+from typevec.index.segment import to_text
 from typevec.index.sparse import UnitVectors, pair_cosines, topics
 from typevec.index.writing import Block, description_keys
+from typevec.linking.pairs import pair_keys
 from typevec.model.rules import Rules
 from typevec.names import surroundings
 from typevec.names.abbreviations import abbreviations, expand
@@ -68,6 +73,7 @@ class Batch:
     around: np.ndarray  # how many characters of text each mention has besides its own
     typed: np.ndarray
     inline: Sequence[Entity]
+    matches: Sequence[Match] = ()
     hidden: np.ndarray | None = None
     # What `with_types` adds
     types: TypeVectors = _LATER
@@ -84,6 +90,7 @@ class Batch:
         documents: Sequence[Sequence[Row]],
         typed: bool,
         rules: Rules | None,
+        matches: Sequence[Match] = (),
     ) -> "Batch":
         rows = [row for document in documents for row in document]
         mentions = [m for row in rows for m in row.items if isinstance(m, Mention)]
@@ -97,9 +104,8 @@ class Batch:
         given = (c.entity for m in mentions if m.candidates for c in as_candidates(m.candidates))
         inline = [*dict.fromkeys(entity for entity in given if isinstance(entity, Entity))]
         document = np.repeat(np.arange(len(documents)), np.array(sizes, np.int64))
-        return cls(
-            catalogue, rows, mentions, document, around, typed | (around > _NO_CONTEXT), inline
-        )
+        is_read = typed | (around > _NO_CONTEXT)
+        return cls(catalogue, rows, mentions, document, around, is_read, inline, matches)
 
     @property
     def to_read(self) -> list[Item]:
@@ -188,6 +194,24 @@ class Batch:
             labels[at] = getattr(self.inline[~rows[at]], column)
         return labels
 
+    def cells(self, column: str) -> pa.Array:
+        """Each mention's, from its own fields or else from its row."""
+        found = [cell_of(row, at, column) for row in self.rows for at in range(len(row.items))]
+        refuse_surrogates("".join(found))
+        return pa.array(found, pa.string())
+
+    @property
+    def has_attributes(self) -> bool:
+        return bool(self.catalogue.attributes) or any(own.attributes for own in self.inline)
+
+    def attribute(self, name: str, rows: np.ndarray) -> pa.Array:
+        values = self.catalogue.attribute(name, rows)
+        if not self.inline:
+            return values
+        own = [cell_in(entity.attributes, name) or None for entity in self.inline]
+        inline = pa.array(own, pa.large_string()).take(pa.array(~rows, mask=rows >= 0))
+        return pc.coalesce(values, inline)
+
     def column(self, name: str, rows: np.ndarray) -> np.ndarray:
         """As `Catalogue.column`."""
         values = self.catalogue.column(name, rows)
@@ -198,7 +222,10 @@ class Batch:
     @cached_property
     def _inline_columns(self) -> dict[str, np.ndarray]:
         descriptions = [entity.description for entity in self.inline]
+        attributes = to_text([*self.inline])["attributes"]
         return {
+            "prominence": prominence(attributes),
+            "attribute_keys": attribute_keys(attributes),
             "popularity": np.array([sum(entity.aliases.values()) for entity in self.inline]),
             "keywords": entity_keywords([entity.name for entity in self.inline], descriptions),
             "description_keys": description_keys(pa.array(descriptions, pa.string())),
@@ -248,11 +275,13 @@ class Batch:
         rows = np.array([inline_rows.get(entity, 0) for entity in entities], np.int64)
         by_id = [at for at, entity in enumerate(entities) if isinstance(entity, str)]
         rows[by_id] = known_rows(self.catalogue, [e for e in entities if isinstance(e, str)])
-        return np.array(mention, np.int64), rows, np.array(priors)
+        # Two ids may lead to one entity.
+        _, first, same = np.unique(pair_keys(np.array(mention, np.int64), rows), True, True)
+        return np.array(mention, np.int64)[first], rows[first], np.bincount(same, priors)
 
 
 def known_rows(catalogue: Catalogue, ids: Sequence[str]) -> np.ndarray:
-    rows = catalogue.rows_of(ids)
+    rows = catalogue.resolve(ids)
     if (rows < 0).any():
         where = "is not in the knowledge base" if len(catalogue) else "is an id, and needs --kb"
         raise InputError(f"the candidate {ids[int(rows.argmin())]!r} {where}")

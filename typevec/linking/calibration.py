@@ -16,7 +16,7 @@ from typevec.files.rows import as_json
 from typevec.index.index import Index
 from typevec.index.store import Calibration
 from typevec.linking.labelled import Golds, Labelled, labels_of
-from typevec.linking.linker import Linker
+from typevec.linking.linker import Linker, LinkOptions
 
 log = logging.getLogger(__name__)
 
@@ -74,13 +74,16 @@ def undo(index: Index) -> None:
 def _read(linker: Linker, rows: Iterable[Any]) -> tuple[Labelled, np.ndarray, bytes, int]:
     """The labelled mentions, each one's fold, their rows, and the number that have no label."""
     parts, folds, kept, unknown, skipped, named = [], [], [], [], 0, 0
+    columns = [match.column for match in linker.options.matches]
     for batch in linker.batches(as_rows(rows, "link")):
         golds = Golds.of(batch)
         parts.append(Labelled.of(batch))
         folds += [zlib.crc32(m.text.encode()) for m in compress(batch.mentions, golds.is_labelled)]
         unknown += [*compress(golds.labels, golds.is_unknown)]
         skipped, named = skipped + len(batch) - len(parts[-1]), named + golds.ids.astype(bool).sum()
-        kept += [as_json(row, own) for row in batch.rows if {*(own := labels_of(row))} - {""}]
+        kept += [
+            as_json(row, own, columns) for row in batch.rows if {*(own := labels_of(row))} - {""}
+        ]
     if len(unknown) > named:
         raise InputError(
             f"{len(unknown):,} of the {len(unknown) + named:,} `gold` ids, such as {unknown[0]!r}, "
@@ -99,7 +102,7 @@ def _own_names(linker: Linker) -> Labelled:
     rows = (catalogue := linker.index.catalogue).living_rows()
     labels = (catalogue.labels(rows[:: len(rows) // _OWN_NAMES + 1], c) for c in ("name", "id"))
     named = as_rows([{"name": n, "gold": gold} for n, gold in zip(*labels, strict=True)], "link")
-    return Labelled.concatenate([*map(Labelled.of, linker.batches(named))])
+    return Labelled.concatenate([*map(Labelled.of, linker.batches(named, LinkOptions()))])
 
 
 def _fit(labelled: Labelled, start: np.ndarray, terms: np.ndarray, pull: float) -> np.ndarray:

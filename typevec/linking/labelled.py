@@ -31,10 +31,11 @@ class Golds:
     @classmethod
     def of(cls, batch: Batch) -> "Golds":
         labels = [label for row in batch.rows for label in labels_of(row)]
-        ids, rows = np.array(labels, object), batch.catalogue.rows_of([own or "" for own in labels])
+        ids, rows = np.array(labels, object), batch.catalogue.resolve([own or "" for own in labels])
         is_nil = np.array([not own or own.upper() == "NIL" for own in labels], bool) & (rows < 0)
         is_unknown = (rows < 0) & ~is_nil & (len(batch.catalogue) > 0)
         is_unknown[batch.offered[0][batch.offered[1] < 0]] = False
+        ids[rows >= 0] = batch.catalogue.labels(rows[rows >= 0], "id")  # a label may be another id
         if batch.hidden is not None:
             is_nil |= (rows >= 0) & (rows == batch.hidden)
         is_labelled, ids[is_nil | is_unknown] = ids != "", None

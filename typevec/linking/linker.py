@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from typevec.attributes.matches import Listed, Match, listed, matches_of
 from typevec.detection.lookup import find_names
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
@@ -20,6 +21,7 @@ from typevec.files.rows import Row
 from typevec.index.index import Index
 from typevec.linking.batch import Batch, known_rows, sections
 from typevec.linking.links import Link, link_table, to_links
+from typevec.linking.notices import Notices
 from typevec.linking.pairs import Pairs
 from typevec.linking.ranker import Ranker
 from typevec.linking.retrieval import for_cosine, retrieve
@@ -36,7 +38,8 @@ class LinkOptions:
     """`top` is how many candidates are listed, and `type` one that the entities should have.
 
     `min_confidence` replaces the default decision, the likeliest answer, by a threshold on the
-    best candidate. `cosine_only` is the paper's method.
+    best candidate. `cosine_only` is the paper's method. `match` and `require` name columns to compare
+    with attributes, as `COLUMN` or `COLUMN=ATTRIBUTE`, and `show` attributes to return.
     """
 
     top: int = 5
@@ -44,8 +47,17 @@ class LinkOptions:
     cosine_only: bool = False
     min_confidence: float | None = None
     type: str | None = None
+    match: Listed = None
+    require: Listed = None
+    show: Listed = None
+
+    @property
+    def matches(self) -> tuple[Match, ...]:
+        return matches_of(self.match, self.require)
 
     def __post_init__(self) -> None:
+        if self.matches and self.cosine_only:
+            raise InputError("ranking by cosine only matches no columns")
         if self.top < 1:
             raise InputError(f"top is {self.top}; it must be at least 1")
         if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
@@ -75,6 +87,13 @@ class Linker:
         self.options = LinkOptions(**options)
         if self.options.type:
             self.index.type_id(self.options.type)
+        self.notices = Notices()
+        self.check_options(self.options)
+
+    def check_options(self, options: LinkOptions) -> None:
+        if self.has_index:
+            wanted = [*(match.attribute for match in options.matches), *listed(options.show)]
+            self.index.check_attributes(wanted)
 
     @property
     def ranker(self) -> Ranker:
@@ -92,8 +111,9 @@ class Linker:
         reading: dict[str, Any] = {
             k: options.pop(k) for k in ("columns", "context_columns", "keep") if k in options
         }
+        needed = [match.column for match in replace(self.options, **options).matches]
         return through_frame(
-            mentions, "link", reading, partial(self.link_rows, **options), self.check
+            mentions, "link", reading, partial(self.link_rows, **options), self.check, needed
         )
 
     def with_rules(self, rules: Rules | None) -> "Linker":
@@ -115,7 +135,8 @@ class Linker:
     ) -> Iterator[pa.Table]:
         """Links as Arrow tables, a batch at a time."""
         chosen = replace(self.options, **options)
-        for batch in self.batches(rows, chosen.explain or chosen.cosine_only):
+        self.check_options(chosen)
+        for batch in self.batches(rows, chosen):
             yield with_keys(batch.rows, self.table(batch, chosen), kept or {})
 
     def check(self, row: Row) -> None:
@@ -126,11 +147,13 @@ class Linker:
         if not self.has_index and (row.kind == "plain" or None in given):
             raise InputError("a mention with no candidates needs a knowledge base: give --kb")
 
-    def batches(self, rows: Iterable[Row], typed: bool = False) -> Iterator[Batch]:
+    def batches(self, rows: Iterable[Row], options: LinkOptions | None = None) -> Iterator[Batch]:
         """Chunks of rows, of which the model reads the next while this one is being linked.
 
-        Types have no part in a bare name's link, so the model reads those only if `typed`.
+        Types have no part in a bare name's link, so the model reads those only to explain.
         """
+        options = options or self.options
+        typed, matches = options.explain or options.cosine_only, options.matches
         # Linking is mostly one thread's work. Small chunks let the other cores embed meanwhile,
         # and large ones let inline entities be embedded once.
         size = max(1, self.encoder.rows_at_once() // (4 if self.has_index else 1))
@@ -139,9 +162,11 @@ class Linker:
             documents, lambda own: (text_of(own[0]), sum(map(weight_of, own))), repeat(size)
         )
         batches = (
-            Batch.of(self.index.catalogue, chunk, typed, self.encoder.rules) for chunk in cut
+            Batch.of(self.index.catalogue, chunk, typed, self.encoder.rules, matches)
+            for chunk in cut
         )
         for batch, vectors in self.encoder.pipeline((batch, batch.to_read) for batch in batches):
+            self.notices.read(batch)
             yield batch.with_types(vectors, self.index, self.encoder)
 
     def table(self, batch: Batch, options: LinkOptions) -> pa.Table:
@@ -159,7 +184,13 @@ class Linker:
                 )
                 parts["type hint"] = support - 0.75 * np.where(np.isfinite(best), best, 0)
         table = link_table(
-            batch, pairs, parts, options.top, options.min_confidence, options.explain
+            batch,
+            pairs,
+            parts,
+            options.top,
+            options.min_confidence,
+            options.explain,
+            listed(options.show),
         )
         if options.explain and (rules := self.encoder.rules):
             fired = [[rules.rules[at].name for at in own] for own in rules.fired(batch.mentions)]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from typevec.files.results import ranked_lists, rounded
+from typevec.files.results import SHOWN, ranked_lists, rounded, shown_fields
 from typevec.index.sparse import UnitVectors
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs
@@ -21,7 +22,7 @@ _SHARES = pa.map_(pa.string(), pa.float64())
 @dataclass(frozen=True, slots=True)
 class ScoredCandidate:
     """With `explain`, `shared_types` and `other_types` add up to the cosine, and `signals` add up
-    to the candidate's log-odds against NIL."""
+    to the candidate's log-odds against NIL. `attributes` has those that `show` names."""
 
     entity: str
     entity_name: str
@@ -30,6 +31,7 @@ class ScoredCandidate:
     shared_types: dict[str, float] | None = None
     other_types: float | None = None
     signals: dict[str, float] | None = None
+    attributes: dict[str, str | None] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +47,22 @@ class Link:
     candidates: list[ScoredCandidate]
     confidence: float | None = None
     rules: list[str] | None = None
+    attributes: dict[str, str | None] | None = None
 
 
 def to_links(table: pa.Table) -> Iterator[Link]:
-    own = [name for name in table.column_names if name in Link.__slots__]
-    for row in table.select(own).to_pylist(maps_as_pydicts="strict"):
-        candidates = [ScoredCandidate(**fields) for fields in row["candidates"] or ()]
-        yield Link(**row | {"candidates": candidates})
+    listed = [own.name for own in table["candidates"].type.value_type]
+    shown = [name for name in listed if name not in ScoredCandidate.__slots__]
+
+    def gathered(fields: dict[str, Any]) -> dict[str, Any]:
+        if shown:
+            fields["attributes"] = {name.removeprefix(SHOWN): fields.pop(name) for name in shown}
+        return fields
+
+    own = [name for name in table.column_names if name in Link.__slots__ and name != "attributes"]
+    for row in table.select(own + shown).to_pylist(maps_as_pydicts="strict"):
+        candidates = [ScoredCandidate(**gathered(fields)) for fields in row["candidates"] or ()]
+        yield Link(**gathered({**row, "candidates": candidates}))
 
 
 def link_table(
@@ -61,6 +72,7 @@ def link_table(
     top: int,
     least: float | None,
     explain: bool,
+    show: Sequence[str] = (),
 ) -> pa.Table:
     """A row for each mention. Without the `parts` of their scores, pairs are ranked by cosine."""
     scores = (
@@ -80,6 +92,8 @@ def link_table(
     order, which, mention = order[ranked], which[ranked], pairs.mention[order[ranked]]
     best = places(np.arange(len(batch)), mention)
     fields, answers = {"entity": ids.take(which), "entity_name": names.take(which)}, {}
+    fields |= shown_fields(show, lambda name: batch.attribute(name, pairs.row[order]))
+    of_entity = [*fields]
     if parts is not None:
         best[decide(pairs.mention, scores, len(batch), least) < 0] = -1
         chance, nil = probabilities(pairs.mention, scores, len(batch))
@@ -99,7 +113,7 @@ def link_table(
         columns = np.broadcast_to(np.arange(len(parts)), own.shape)
         fields["signals"], _ = _largest_shares(own, columns, [*parts], len(parts))
     chosen = pa.array(best, mask=best < 0)
-    linked = {name: fields[name].take(chosen) for name in ("entity", "entity_name")}
+    linked = {name: fields[name].take(chosen) for name in of_entity}
     return pa.table(linked | answers | {"candidates": ranked_lists(mention, len(batch), fields)})
 
 

@@ -1,6 +1,7 @@
 """The ranker: a candidate's log-odds against NIL is a sum of parts, one for each group of signals.
 
-Each part is a small network over its own group's signals and those of the names.
+Each part is a small network over its own group's signals and those of the names. A group of
+attributes needs none, since its first signal is its part.
 """
 
 import json
@@ -92,9 +93,17 @@ class Ranker:
             shared = [] if label == "name" else [inputs["name"][applies]]
             parts[label] = np.zeros(len(applies))
             parts[label][applies] = self.networks[label](own, *shared)
+        for label in (label for label in groups if label not in self.networks):
+            if groups[label].is_weighed:
+                parts[label] = np.zeros(len(groups[label].applies))
+                parts[label][groups[label].applies] = groups[label].values[:, 0]
         if parts and self.adjustments:
             names, values = self.terms(groups, parts)
             weights = np.array([self.adjustments.get(name, 0.0) for name in names])
+            owners = np.array([name.rpartition(": ")[0] for name in names])
+            for label in [*parts.keys() - self.networks.keys()]:  # a column keeps its own line
+                parts[label] += np.einsum("ij,j->i", values, weights * (owners == label))
+                weights[owners == label] = 0
             parts["calibration"] = np.einsum("ij,j->i", values, weights)
         return parts
 
@@ -102,12 +111,14 @@ class Ranker:
         self, groups: Groups, parts: Mapping[str, np.ndarray]
     ) -> tuple[list[str], np.ndarray]:
         """What `calibrate` weighs: each whole part, whether it applies, and each signal."""
-        names, columns = [], []
-        for label, inputs in self.inputs(groups).items():
-            applies = groups[label].applies
-            columns.append(own := np.zeros((len(applies), 2 + inputs.shape[1]), np.float32))
-            own[:, 0], own[:, 1], own[applies, 2:] = parts[label], applies, inputs
-            names += [f"{label}: {n}" for n in ("part", "applies", *self.networks[label].inputs)]
+        names, columns, standardised = [], [], self.inputs(groups)
+        for label, part in parts.items():
+            group = groups[label]
+            inputs = standardised.get(label, group.values)
+            signals = self.networks[label].inputs if label in standardised else group.signals
+            columns.append(own := np.zeros((len(part), 2 + len(signals)), np.float32))
+            own[:, 0], own[:, 1], own[group.applies, 2:] = part, group.applies, inputs
+            names += [f"{label}: {name}" for name in ("part", "applies", *signals)]
         return names, np.hstack(columns)
 
 

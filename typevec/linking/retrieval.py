@@ -9,6 +9,7 @@ from typevec.index.lexicon import INITIALS, TITLE, spellings_of
 from typevec.index.segment import to_text
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs, pair_keys, stacked
+from typevec.linking.signals.columns import Evidence
 from typevec.linking.signals.context import shared_keywords
 from typevec.names.columns import Names, cosines
 from typevec.support.arrays import greatest, matching, ranks
@@ -17,25 +18,33 @@ MOST_NAMESAKES = 10_000  # that are looked at, the most linked first
 _NAMESAKES, _NEAR_FORMS, _NEAR_ENTITIES, _OF_A_FORM = 24, 16, 10, 3  # that are kept
 _HOLDING_FORMS, _HOLDING, _BY_WORDING, _BY_TYPE, _TYPE_EFFORT = 48, 4, 6, 3, 0.25
 _PAIRS_AT_ONCE = 100_000
+_WIDER = 3  # the search for near names, where columns can choose among them
 
-Favour = Callable[[Pairs], np.ndarray] | None
+Favour = Callable[[Pairs], np.ndarray]
 
 
-def retrieve(batch: Batch, favour: Favour = None, by_type: bool = False) -> tuple[Pairs, Names]:
+def retrieve(
+    batch: Batch, hint: Favour | None = None, by_type: bool = False
+) -> tuple[Pairs, Names]:
     """The pairs, and the names that their column `form` points to. The batch's own come first there.
 
-    `favour` scores a crowd of namesakes. `by_type` seeks type neighbours for bare names too.
+    `hint` scores a crowd of namesakes. `by_type` seeks type neighbours for bare names too.
     """
+    evidence = Evidence(batch)
+
+    def favour(pairs: Pairs) -> np.ndarray:
+        return evidence.favour(pairs) + (hint(pairs) if hint else 0)
+
     exact, offered, is_open = _exact(batch, favour), Pairs(*batch.offered[:2]), ~batch.given
-    if not favour:  # a bare name that is written just so ends the search
+    if not hint and not batch.matches:  # a bare name that is written just so ends the search
         settled = exact.mention[exact["written"] == batch.written[exact.mention]]
         is_open[settled[~batch.has_context[settled]]] = False
     free, is_read = np.flatnonzero(is_open), batch.readable & (batch.has_context | by_type)
     by_types = _by_type(batch, np.setdiff1d(free[is_read[free]], exact.mention))
-    unspelt = [offered.take(offered.row >= 0), _by_wording(batch, free), by_types]
+    unspelt = [offered.take(offered.row >= 0), _by_wording(batch, free), by_types, evidence.found()]
     titled = _titled(batch, stacked([*unspelt, _of_longer_names(batch, exact)]))
     inline, inline_forms = _inline(batch)
-    found = stacked([exact, _near(batch, free), _holding(batch, free), titled, inline])
+    found = stacked([exact, _near(batch, free, favour), _holding(batch, free), titled, inline])
     found = found.take(_is_allowed(batch, found))
 
     forms, form = np.unique(found["form"], return_inverse=True)
@@ -44,9 +53,15 @@ def retrieve(batch: Batch, favour: Favour = None, by_type: bool = False) -> tupl
     found.columns["form"] = form + len(batch.names)
     pairs = _by_entity(_measured(batch, found, names))
     merit = pairs["likeness"] + 0.05 * np.log1p(batch.column("popularity", pairs.row))
+    if batch.matches:
+        pairs.columns |= (weights := evidence.weights(pairs))
+        merit += 0.05 * (total := np.nansum([*weights.values()], axis=0))
+        pairs, merit = pairs.take(total > -np.inf), merit[total > -np.inf]
     is_kept = pairs["exact"] | pairs["kept"] | batch.given[pairs.mention]
     pairs = pairs.take(is_kept | (ranks(pairs.mention, merit - 9 * is_kept) < _NEAR_ENTITIES))
     pairs.columns["cosine"] = batch.cosines(pairs.mention, pairs.row)
+    pairs.columns["name key"] = names.keys("stems")[pairs["form"]] * ~pairs["exact"]
+    pairs.columns |= evidence.priors(pairs)
     return pairs, names
 
 
@@ -91,9 +106,14 @@ def _exact(batch: Batch, favour: Favour) -> Pairs:
     both = np.unique((at % max(1, len(names)) << 32) + form)
     by_name = _by_name(batch, both >> 32, both & 0xFFFFFFFF, MOST_NAMESAKES)
     by_name.columns["exact"] = np.ones(len(by_name), bool)
-    sizes = np.bincount(by_name.distinct().mention, minlength=len(names))[batch.name]
-    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _PAIRS_AT_ONCE)) + 1
-    parts = (_spread(batch, by_name, own) for own in np.split(np.arange(len(batch)), cuts))
+    return _shortlists(batch, by_name, np.arange(len(batch)), favour)
+
+
+def _shortlists(batch: Batch, by_name: Pairs, mentions: np.ndarray, favour: Favour) -> Pairs:
+    """As `_spread`, a part at a time, and with few of any crowd."""
+    sizes = np.bincount(by_name.distinct().mention, minlength=len(batch.names))[batch.name]
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes[mentions]) // _PAIRS_AT_ONCE)) + 1
+    parts = (_spread(batch, by_name, own) for own in np.split(mentions, cuts))
     is_crowded = (sizes > _NAMESAKES) & ~batch.given
     parts = (own.take(_is_allowed(batch, own)) for own in parts)
     return stacked([_shortlist(batch, own, is_crowded, favour) for own in parts])
@@ -106,7 +126,9 @@ def _shortlist(batch: Batch, found: Pairs, is_crowded: np.ndarray, favour: Favou
     crowd = found.take(~kept)
     _, first, entity = np.unique(crowd.keys, return_index=True, return_inverse=True)
     pairs = Pairs(crowd.mention[first], crowd.row[first])
-    merit = 0.2 * np.log1p(np.bincount(entity, crowd["count"])) + (favour(pairs) if favour else 0)
+    merit = 0.2 * np.log1p(np.bincount(entity, crowd["count"])) + favour(pairs)
+    if "nearness" in crowd.columns:
+        merit += 10 * greatest(entity, crowd["nearness"], len(pairs))
     merit += 0.3 * (np.bincount(entity, crowd["flags"] & TITLE) > 0)
     merit += 0.02 * np.log1p(batch.column("popularity", pairs.row))
     read = pairs.take(at := batch.has_context[pairs.mention])
@@ -116,12 +138,22 @@ def _shortlist(batch: Batch, found: Pairs, is_crowded: np.ndarray, favour: Favou
     return found.take(kept)
 
 
-def _near(batch: Batch, mentions: np.ndarray) -> Pairs:
+def _near(batch: Batch, mentions: np.ndarray, favour: Favour) -> Pairs:
     """Entities whose names share most words and trigrams with the mention."""
     wanted = np.unique(batch.name[mentions])
-    query, form, score = batch.catalogue.near(batch.names.features.of(wanted), _NEAR_FORMS)
-    room = np.where(ranks(query, score) < 2, _NAMESAKES, _OF_A_FORM)
-    return _spread(batch, _by_name(batch, wanted[query], form, room), mentions)
+    wider = _WIDER if batch.matches else 1
+    query, form, score = batch.catalogue.near(batch.names.features.of(wanted), wider * _NEAR_FORMS)
+    is_best = ranks(query, score) < 2
+    if not batch.matches and not batch.has_attributes:
+        room = np.where(is_best, _NAMESAKES, _OF_A_FORM)
+        return _spread(batch, _by_name(batch, wanted[query], form, room), mentions)
+    by_name = _by_name(
+        batch, wanted[query], form, np.where(is_best, MOST_NAMESAKES, wider**2 * _OF_A_FORM)
+    )
+    order = np.argsort(keys := pair_keys(wanted[query], form))
+    at = order[keys[order].searchsorted(pair_keys(by_name.mention, by_name["form"]))]
+    by_name.columns["nearness"] = score[at] / greatest(query, score, len(wanted))[query[at]]
+    return _shortlists(batch, by_name, mentions, favour)
 
 
 def _holding(batch: Batch, mentions: np.ndarray) -> Pairs:

@@ -57,10 +57,16 @@ def create_app(
 
     @app.post("/search", openapi_extra=schemas.operation(schemas.ROWS, "neighbors"))
     async def search(
-        request: Request, top: Top = 10, exact: bool = False, type: str | None = None
+        request: Request,
+        top: Top = 10,
+        exact: bool = False,
+        type: str | None = None,
+        show: str | None = None,
     ) -> Response:
         """The nearest entities by type vector alone."""
-        return await answer(request, "search", top=top, exact=exact, type=type)
+        return await answer(
+            request, "search", top=top, exact=exact, type=type, show=service.shown(show)
+        )
 
     @app.post("/link", openapi_extra=schemas.operation(schemas.ROWS, "candidates"))
     async def link(
@@ -70,11 +76,14 @@ def create_app(
         cosine_only: bool = False,
         min_confidence: Annotated[float | None, Query(ge=0, le=1)] = None,
         type: str | None = None,
+        match: str | None = None,
+        require: str | None = None,
+        show: str | None = None,
     ) -> Response:
         """Links for mentions, names and plain documents."""
-        return await answer(
-            request, "link", **vars(LinkOptions(top, explain, cosine_only, min_confidence, type))
-        )
+        columns = *service.matched(match, require), service.shown(show)
+        options = LinkOptions(top, explain, cosine_only, min_confidence, type, *columns)
+        return await answer(request, "link", **vars(options))
 
     @app.post("/explore", openapi_extra=schemas.operation(schemas.EXPLORATION, "types"))
     async def explore(request: Request) -> Response:

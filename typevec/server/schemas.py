@@ -27,6 +27,7 @@ _ENTITY = {
     "name": _TEXT,
     "description": _TEXT,
     "aliases": {"anyOf": [_list(_TEXT), _SHARES]},
+    "attributes": {"type": "object"},
 }
 _CANDIDATES = _list({"anyOf": [_TEXT, _object(**_ENTITY, prior=_NUMBER)]})
 _SPAN = {"start": _OFFSET, "end": _OFFSET, "mention": _TEXT, "candidates": _CANDIDATES}

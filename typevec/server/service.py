@@ -8,12 +8,14 @@ from typing import Any, Literal, TypeVar
 import pyarrow as pa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from typevec.attributes.matches import Listed, listed, matches_of
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.rows import Row, RowParser
 from typevec.jobs.task import searched
 from typevec.linking.linker import Linker
 from typevec.model.rules import Rules
+from typevec.records import spelling
 from typevec.server.batcher import Batcher, Json
 
 T = TypeVar("T")
@@ -59,6 +61,7 @@ class Metrics:
 class Service:
     def __init__(self, linker: Linker, capacity: int) -> None:
         self.linker, self.metrics = linker, Metrics()
+        linker.notices.quiet = True
         size = _BATCHES[linker.encoder.mentions.device.kind]
         self.batcher = Batcher(
             linker.encoder, self._compute, size, capacity, self.metrics.batches.observe
@@ -68,6 +71,37 @@ class Service:
         linker.link(
             [{"mention": "typevec", "candidates": None if linker.has_index else []}], explain=True
         )
+
+    def shown(self, asked: str | None) -> tuple[str, ...]:
+        """The attributes to return: those that the linker shows, or fewer."""
+        allowed = listed(self.linker.options.show)
+        for name in listed(asked):
+            if spelling(name) not in map(spelling, allowed):
+                raise InputError(f"this server does not show {name!r}; start it with --show")
+        return allowed if asked is None else listed(asked)
+
+    def matched(self, match: Listed, require: Listed) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """A request's columns, or else the linker's own.
+
+        A match tells of an attribute's value, so a request may name only those that were opened.
+        """
+        own = self.linker.options
+        if match is None and require is None:
+            return listed(own.match), listed(own.require)
+        for wanted in matches_of(match, require) if self.linker.has_index else ():
+            if spelling(wanted.attribute) not in self.attributes:
+                raise InputError(
+                    f"this server does not match on {wanted.attribute!r}; "
+                    "start it with that attribute in --show or --match"
+                )
+        return listed(match), listed(require)
+
+    @property
+    def attributes(self) -> list[str]:
+        """Those that a request may match on, as `spelling` gives them."""
+        own = self.linker.options
+        names = (*listed(own.show), *(match.attribute for match in own.matches))
+        return [*dict.fromkeys(map(spelling, names))]
 
     def parse(self, command: str, values: object) -> list[Row]:
         """Errors count rows from 0."""

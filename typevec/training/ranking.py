@@ -68,8 +68,9 @@ def fit(
     if start:
         ranker = Ranker(deepcopy(start.networks))
     else:
-        ranker = Ranker({label: _new_network(whole, label, random) for label in whole.groups})
-    inputs = ranker.inputs(whole.groups)
+        learnt = [label for label, group in whole.groups.items() if not group.is_weighed]
+        ranker = Ranker({label: _new_network(whole, label, random) for label in learnt})
+    inputs, fixed = ranker.inputs(whole.groups), whole.scores(Ranker({}))
     places = {n: np.where(g.applies, np.cumsum(g.applies) - 1, -1) for n, g in whole.groups.items()}
     bounds = whole.mention.searchsorted(np.arange(len(whole) + 1))
     optimisers = {n: AdamW(ranker.networks[n]) for n in inputs if n in only or not start}
@@ -77,7 +78,7 @@ def fit(
         mention, pair = ranges(bounds[mentions], bounds[mentions + 1])
         shared = inputs["name"][pair]
         shared += _NOISE * random.standard_normal((len(mentions), shared.shape[1]), "f4")[mention]
-        scores, passes = np.zeros(len(pair)), {}
+        scores, passes = fixed[pair], {}
         for label, own in inputs.items():
             at = np.flatnonzero((place := places[label][pair]) >= 0)
             x = shared if label == "name" else np.hstack([own[place[at]], shared[at]])

@@ -10,6 +10,7 @@ from typevec.index.lexicon import LOWER_CASE, TITLE, UPPER_CASE
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs, pair_keys
 from typevec.linking.signals import context
+from typevec.linking.signals.columns import PRIORS
 from typevec.names.columns import Names
 from typevec.names.comparison import Signals, compare
 from typevec.support.arrays import greatest, places
@@ -28,6 +29,11 @@ class Group:
     applies: np.ndarray
     signals: tuple[str, ...]
     values: np.ndarray
+
+    @property
+    def is_weighed(self) -> bool:
+        """Whether its first signal is in log-odds already."""
+        return self.signals[0] == "weight"
 
 
 def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
@@ -50,6 +56,9 @@ def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
         "types": (in_context & batch.readable[pairs.mention], context.types),
         "document": (np.isin(pairs.mention, batch.longer_names[0]), context.document),
     }
+    for label in (*(match.label for match in batch.matches), *PRIORS):
+        if label in pairs.columns:
+            groups[label] = (np.nan_to_num(pairs[label]) != 0, partial(_weighed, label))
     found = {}
     for label, (applies, compute) in groups.items():
         if applies.any():
@@ -57,6 +66,10 @@ def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
             values = np.array([*signals.values()], np.float32).T
             found[label] = Group(applies, (*signals,), values if applies.all() else values[applies])
     return found
+
+
+def _weighed(label: str, batch: Batch, pairs: Pairs) -> Signals:
+    return {"weight": pairs[label], "for": pairs[label] > 0, "against": pairs[label] < 0}
 
 
 def _name(names: Names, batch: Batch, pairs: Pairs) -> Signals:

@@ -1,0 +1,1 @@
+"""Entities' attributes as evidence. It knows of no index, and sees only columns of values."""

@@ -1,0 +1,57 @@
+"""What a user should hear of their input, each thing once."""
+
+import logging
+from collections.abc import Iterator
+
+from typevec.attributes.columns import Values
+from typevec.attributes.values import split_cells
+from typevec.files.fields import FIELDS
+from typevec.linking.batch import Batch
+from typevec.records import KNOWN_ATTRIBUTES, spelling
+
+log = logging.getLogger(__name__)
+
+_HARDLY = 0.1  # of a column's cells
+
+
+class Notices:
+    """A server is `quiet`, since its log would hold its callers' text."""
+
+    def __init__(self) -> None:
+        self.quiet, self._seen = False, set[object]()
+
+    def is_new(self, subject: object) -> bool:
+        if self.quiet or subject in self._seen:
+            return False
+        self._seen.add(subject)
+        return True
+
+    def read(self, batch: Batch) -> None:
+        if len(batch) and batch.catalogue.attributes and self.is_new(batch.matches):
+            for notice in (*_unmatched(batch), *_unshared(batch)):
+                log.warning("%s", notice)
+
+
+def _unmatched(batch: Batch) -> Iterator[str]:
+    given = {spelling(name): name for row in batch.rows[:100] for name in row.cells or ()}
+    used = {spelling(name) for match in batch.matches for name in match[:2]}
+    shared = {*map(spelling, batch.catalogue.attributes)} - used - FIELDS - {*KNOWN_ATTRIBUTES}
+    if columns := ",".join(str(name) for spelt, name in given.items() if spelt in shared):
+        yield (
+            f"The input and the knowledge base both have {columns}, which is not being compared; "
+            f"--match {columns!r} would"
+        )
+
+
+def _unshared(batch: Batch) -> Iterator[str]:
+    for match in batch.matches:
+        column = batch.catalogue.compared(match.attribute)
+        _, value, texts = split_cells(batch.cells(match.column))
+        if not len(value):
+            yield f"The first rows have nothing under {match.column!r} to compare"
+        elif column.shares(Values(texts, column.kind))[value].mean() < _HARDLY:
+            yield (
+                f"The column {match.column!r} (such as {texts[0].as_py()!r:.60}) and the attribute "
+                f"{match.attribute!r} (such as {column.example!r:.60}) hardly share a value; "
+                "check that they hold the same kind of thing, written the same way"
+            )

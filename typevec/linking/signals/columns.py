@@ -1,0 +1,113 @@
+"""What attributes add to a pair's log-odds: matched columns, popularity, and values near a mention."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from typevec.attributes.columns import Column, Values
+from typevec.attributes.priors import BESIDE, INSIDE, NEAR, keys_near
+from typevec.attributes.values import split_cells
+from typevec.linking.batch import Batch
+from typevec.linking.pairs import Pairs, stacked
+from typevec.support.arrays import greatest, matching, places
+
+PRIORS = ("popularity column", "attribute nearby")
+_RARE = 3  # entities that have a value, up to which it finds them
+_NAMED = {INSIDE: 5.0, BESIDE: 4.0, NEAR: 2.0}
+_LEFT_OVER = 3.0  # about what a qualifier in the mention costs, where the name does not have it
+_POPULARITY = 0.7  # a namesake is meant in proportion to this power of its popularity
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """One column of a batch. Mention `mention[i]` has `values[value[i]]`."""
+
+    column: Column
+    mention: np.ndarray
+    value: np.ndarray
+    values: Values
+
+
+class Evidence:
+    """Of one batch, whose `matches` it reads."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self.cells = batch, {}
+        for match in batch.matches:
+            column = batch.catalogue.compared(match.attribute)
+            mention, value, texts = split_cells(batch.cells(match.column))
+            self.cells[match] = _Cells(column, mention, value, Values(texts, column.kind))
+
+    def weights(self, pairs: Pairs) -> dict[str, np.ndarray]:
+        """Each matched column's: NaN where a cell is empty, and -inf where `require` rules out."""
+        rows, row = np.unique(pairs.row, return_inverse=True)
+        found = {}
+        for match, ours in self.cells.items():
+            holder, value, texts = split_cells(self._batch.attribute(match.attribute, rows))
+            pair, first = matching(pairs.mention, ours.mention)
+            at, second = matching(row[pair], holder)
+            both, which = np.unique(
+                (ours.value[first[at]] << 32) + value[second], return_inverse=True
+            )
+            theirs = Values(texts, ours.column.kind)
+            weights, disagrees = ours.column.compare(
+                ours.values, theirs, both >> 32, both & 0xFFFFFFFF
+            )
+            weights[disagrees & match.is_required] = -np.inf
+            best = greatest(pair[at], weights[which], len(pairs), -np.inf)
+            found[match.label] = np.where(np.bincount(pair[at], minlength=len(pairs)), best, np.nan)
+        return found
+
+    def favour(self, pairs: Pairs) -> np.ndarray:
+        """All that speaks for each pair, to choose among many."""
+        total = _POPULARITY * self._batch.column("prominence", pairs.row) / 4 + self._named(pairs)
+        return sum((np.where(np.isnan(own), 0, own) for own in self.weights(pairs).values()), total)
+
+    def found(self) -> Pairs:
+        """The entities that have a mention's rare value, whatever their names."""
+        parts = [Pairs(*np.zeros((2, 0), np.int64))]
+        for own in self.cells.values():
+            value, rows = own.column.holding(own.values, _RARE)
+            cell, at = matching(own.value, value)
+            parts.append(Pairs(own.mention[cell], rows[at]))
+        return stacked(parts)
+
+    def priors(self, pairs: Pairs) -> dict[str, np.ndarray]:
+        """These only share the odds out among namesakes, and so have no bearing on NIL."""
+        if not self._batch.has_attributes:
+            return {}
+        order = np.lexsort((pairs["name key"], pairs.mention))
+        is_new = np.diff(pairs["name key"][order], prepend=0).astype(bool)
+        group = np.zeros(len(pairs), np.int64)
+        group[order] = np.cumsum(is_new | np.diff(pairs.mention[order], prepend=0).astype(bool))
+        fame, named = self._batch.column("prominence", pairs.row), self._named(pairs)
+        # An entity without a figure counts as the least of those that have one.
+        least = -greatest(group, np.where(fame > 0, -fame, -np.inf), len(pairs) + 1, -1e3)[group]
+        known = np.nansum([np.zeros(len(pairs)), *(pairs[own.label] for own in self.cells)], axis=0)
+        found = {PRIORS[1]: (nearby := _shared_out(named, group, known))}
+        found[PRIORS[0]] = _shared_out(
+            _POPULARITY * np.maximum(fame - least, 0), group, known + nearby
+        )
+        found[PRIORS[1]] += _LEFT_OVER * (named == _NAMED[INSIDE]) * ~pairs["exact"]
+        return {label: own for label, own in found.items() if own.any()}
+
+    def _named(self, pairs: Pairs) -> np.ndarray:
+        if not self._batch.has_attributes or not len(self._phrases[0]):
+            return np.zeros(len(pairs))
+        keys, (phrases, distances) = self._batch.column("attribute_keys", pairs.row), self._phrases
+        at = places((pairs.mention[:, None] << 32) + keys, phrases)
+        weights = np.array([_NAMED[own] for own in (INSIDE, BESIDE, NEAR)])[distances[at]]
+        return (weights * ((at >= 0) & (keys > 0))).max(axis=1, initial=0)
+
+    @cached_property
+    def _phrases(self) -> tuple[np.ndarray, np.ndarray]:
+        batch = self._batch
+        is_qualified = np.array(["," in form or "(" in form for form in batch.forms], bool)
+        return keys_near(batch.mentions, np.flatnonzero(batch.has_context | is_qualified))
+
+
+def _shared_out(merit: np.ndarray, group: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Log-odds that follow `merit`, and leave each group's total odds as the `known` ones make it."""
+    before, after = (np.bincount(group, np.exp(own))[group] for own in (known, known + merit))
+    return (merit - np.log(after / before)).round(6)
