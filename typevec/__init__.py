@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from typevec.errors import TypevecError
     from typevec.export.exporter import export_model
     from typevec.index.index import Index
+    from typevec.linking.clusters import cluster
+    from typevec.linking.decisions import Decisions
     from typevec.linking.linker import Linker
     from typevec.linking.links import Link
     from typevec.model.masks import Mask
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Candidate",
+    "Decisions",
     "Encoder",
     "Entity",
     "Index",
@@ -33,12 +36,14 @@ __all__ = [
     "Rules",
     "TypeVectors",
     "TypevecError",
+    "cluster",
     "export_model",
 ]
 
 # Loaded on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "Candidate": "records",
+    "Decisions": "linking.decisions",
     "Encoder": "embedding.encoder",
     "Entity": "records",
     "Index": "index.index",
@@ -49,6 +54,7 @@ _HOMES = {
     "Rules": "model.rules",
     "TypeVectors": "vectors",
     "TypevecError": "errors",
+    "cluster": "linking.clusters",
     "export_model": "export.exporter",
 }
 

@@ -78,9 +78,11 @@ def _summary(row: dict[str, Any]) -> dict[str, Any]:
         return shown | {"types": _shares(row["types"], 2 * _SHOWN)}
     candidates = row["candidates"] or []
     shown |= {"entity": row["entity_name"] or "NIL" if row["mention"] else ""}
+    shown |= {"count": row["count"]} if type(row.get("count")) is int else {}
     score = "confidence" if "confidence" in row else "cosine"
     value = row.get("confidence", candidates[0]["cosine"] if candidates else None)
     shown[score] = "" if value is None else f"{value:.2f}"
+    shown[score] = "decided" if row.get("decided") else shown[score]
     why = [f"rules: {', '.join(row['rules'])}"] if row.get("rules") else []
     for rank, candidate in enumerate(candidates):
         if rank and candidate[score] < 0.005:

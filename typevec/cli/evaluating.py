@@ -35,7 +35,7 @@ def typing(
     from typevec.files.source import Source
     from typevec.jobs.streaming import checked_rows
 
-    with checked_rows(Source(data, "embed", reading), job.rejects, check) as rows:
+    with checked_rows(Source(data, "marked", reading), job.rejects, check) as rows:
         _print(evaluate_typing(models.load(), rows), as_json)
 
 

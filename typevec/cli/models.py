@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("text", required=False)
-@click.option("--mention", multiple=True, metavar="WORDS", help="Default: the whole text.")
+@click.option(
+    "--mention", multiple=True, metavar="WORDS", help="Default: each name, or else the whole text."
+)
 @click.option("--find", metavar="WORD", help="List the types whose names hold this.")
 @click.option("--top", type=options.COUNT, default=12, show_default=True, help="Types to show.")
 @options.model_options("mask", "rules")
@@ -38,9 +40,10 @@ def types(
                 display.print_json({"type": name, "type_id": at})
         click.echo(f"{len(found):,} of {len(names):,} types", err=True)
         return
-    spans = [find_words(text, words.strip()) for words in mention] or [(0, len(text))]
-    mentions = [Mention(text, *span) for span in spans]
-    vectors = models.load().embed(mentions, top_k=top)
+    mentions = [Mention(text, *find_words(text, words.strip())) for words in mention]
+    encoder = models.load()
+    mentions = mentions or encoder.find([text]) or [Mention(text, 0, len(text))]
+    vectors = encoder.embed(mentions, top_k=top)
     for row, own in enumerate(mentions):
         best = vectors.top(row, top)
         if display.is_terminal():

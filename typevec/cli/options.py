@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typevec.files.source import ReadOptions
     from typevec.jobs.building import KnowledgeBase
     from typevec.jobs.bulk import JobOptions
+    from typevec.linking.decisions import Decisions
 
 log = logging.getLogger(__name__)
 
@@ -280,6 +281,7 @@ output_option = click.option(
     help="A file, or a folder/ of Parquet shards. Default: stdout.",
 )
 type_option = click.option("--type", metavar="NAME", help="Prefer entities of this type.")
+decisions_option = click.option("--decisions", type=FILE, help="Rows with a `gold`, to honour.")
 show_option = click.option("--show", metavar="A,B", help="Attributes to return beside each entity.")
 _MATCHING = {
     "match": click.option(
@@ -303,6 +305,12 @@ def matched_columns(values: dict[str, Any]) -> list[str]:
     from typevec.attributes.matches import matches_of
 
     return [match.column for match in matches_of(values["match"], values["require"])]
+
+
+def read_decisions(path: Path | None, reading: "ReadOptions | None" = None) -> "Decisions | None":
+    from typevec.linking.decisions import Decisions
+
+    return None if path is None else Decisions.load(path, reading)
 
 
 def _linking(**values: Any) -> dict[str, Any]:

@@ -77,6 +77,10 @@ def search(
 @options.kb_option
 @options.output_option
 @options.link_options
+@options.decisions_option
+@click.option(
+    "--by-document", is_flag=True, help="A row for each entity of a document, with a count."
+)
 @options.model_options("mask", "rules")
 @options.read_options(keep=True)
 @options.job_options()
@@ -85,6 +89,8 @@ def link(
     kb: "KnowledgeBase | None",
     output: str | None,
     linking: dict[str, Any],
+    decisions: Path | None,
+    by_document: bool,
     models: "ModelOptions",
     reading: "ReadOptions",
     job: "JobOptions",
@@ -94,9 +100,18 @@ def link(
     from typevec.jobs.task import Task
 
     source = _source(input, "link", reading, output, options.matched_columns(linking))
+    linking |= {
+        "by_document": by_document or None,
+        "decisions": options.read_decisions(decisions, reading),
+    }
     near = Path(output).resolve().parent if job.ray and output else None  # where every node can see
     with as_index(kb, models, near) as (index, key):
-        _run(Task("link", models, linking, index, key), source, output, job)
+        _run(
+            Task("link", models, linking, index, key),
+            source,
+            output,
+            job,
+        )
 
 
 def _source(

@@ -1,5 +1,6 @@
 """`serve`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--max-queue", type=options.COUNT, default=10_000, help="Mentions in hand at once.")
 @options.match_options
 @options.show_option
+@options.decisions_option
 @options.model_options("mask", "rules")
 def serve(
     kb: "KnowledgeBase | None",
@@ -36,6 +38,7 @@ def serve(
     max_queue: int,
     matching: dict[str, Any],
     show: str | None,
+    decisions: Path | None,
     models: "ModelOptions",
 ) -> None:
     """Serve /embed, /search, /link, /reconcile, and an explorer page."""
@@ -60,7 +63,9 @@ def serve(
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # The linker outlives a temporary index, which it has mapped.
-        with open_linker(kb, models, show=show, **matching) as linker:
+        with open_linker(
+            kb, models, show=show, decisions=options.read_decisions(decisions), **matching
+        ) as linker:
             access = Access(
                 api_key, is_loopback(host), [origin.rstrip("/") for origin in allow_origin]
             )

@@ -5,25 +5,27 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import numpy as np
 
+from typevec.detection.finder import Finder, Lookup, Marked
 from typevec.errors import InputError, ModelError
 from typevec.export.cache import Graphs
 from typevec.export.sources import load_model
-from typevec.files.memory import is_frame, item_chunks, row_chunks
+from typevec.files.memory import as_rows, is_frame, item_chunks, row_chunks
 from typevec.files.rows import Row
 from typevec.model.folder import Model
 from typevec.model.masks import Mask, key_of
 from typevec.model.rules import Rules
-from typevec.records import Entity, Item, text_checksum
+from typevec.records import Entity, Item, Mention, text_checksum
 from typevec.runtime.devices import Device, choose_device
 from typevec.runtime.engine import Engine
 from typevec.runtime.overlap import overlap
 from typevec.runtime.sessions import HIDDEN, LOGITS, top_types
+from typevec.support.notices import Notices
 from typevec.support.storage import StrPath
 from typevec.vectors import TEXT_CHECKSUM, Origin, TypeVectors, sigmoid
 
@@ -71,6 +73,11 @@ class Runner:
     def engine(self, mask: Mask | None) -> Engine:
         return self.graphs.engine(self.device, self.precision, mask, self.threads)
 
+    @cached_property
+    def built_in_engine(self) -> Engine:
+        """It finds the names for a model that has no tagger."""
+        return Runner.load(None, self.device, "auto", self.threads).engine(None)
+
 
 class Encoder:
     """Turns mentions and entities into type vectors. Threads may share one."""
@@ -93,6 +100,7 @@ class Encoder:
         self.top_k = _checked_top_k(top_k)
         self._runners = [mentions, entities] if entities else [mentions]
         self.engines = [runner.engine(mask) for runner in self._runners]
+        self.notices = Notices()
 
     @classmethod
     def load(
@@ -201,6 +209,30 @@ class Encoder:
         """As `TextTokenizer.pieces`."""
         return self.mentions.graphs.sequencer.tokenizer.pieces(names)
 
+    def find(self, texts: Iterable[str]) -> list[Mention]:
+        """The names in some plain documents. A mention's id is its document's number."""
+        found = self._items(texts)
+        return [Mention(m.text, m.start, m.end, id=m.id) for m in found if isinstance(m, Mention)]
+
+    def with_names(
+        self, rows: Iterable[Row], lookup: Lookup | None = None, marked: Marked | None = None
+    ) -> Iterator[Row]:
+        """The rows, with the mentions of each plain document found."""
+
+        def engine() -> Engine:
+            return self.engines[0] if self.mentions.graphs.tagger else self.mentions.built_in_engine
+
+        def on_foreign() -> None:
+            how = "only the knowledge base's own names" if lookup else "no names"
+            self.notices.say(f"Some text does not read as English, so {how} are found in it")
+
+        return Finder(engine, on_foreign, lookup, marked).rows(rows)
+
+    def _items(self, values: Iterable[Any]) -> Iterator[Item]:
+        if isinstance(values, list) and all(isinstance(own, Mention | Entity) for own in values):
+            return iter(values)
+        return (item for row in self.with_names(as_rows(values, "embed")) for item in row.items)
+
     @overload
     def embed(
         self, items: Iterable[Item], *, top_k: int | None = None, min_probability: float = 0
@@ -216,6 +248,7 @@ class Encoder:
     ) -> Any:
         """One row an item, in order, holding its `top_k` most probable types.
 
+        A `str` is a plain document, and gives a row for each mention that `find` gives.
         A table in gives an Arrow table out. `columns`, `context_columns` and `keep` apply to one.
         """
         if is_frame(items):
@@ -237,7 +270,9 @@ class Encoder:
         self, items: Iterable[Item], *, top_k: int | None = None, min_probability: float = 0
     ) -> Iterator[TypeVectors]:
         """`embed`, a chunk at a time, reading a little ahead. The input may be endless."""
-        chunks = ((None, chunk) for chunk in item_chunks(items, self.rows_at_once(top_k)))
+        chunks = (
+            (None, chunk) for chunk in item_chunks(self._items(items), self.rows_at_once(top_k))
+        )
         for _, vectors in self.pipeline(chunks, top_k=top_k, min_probability=min_probability):
             yield vectors
 
@@ -267,7 +302,7 @@ class Encoder:
         self, rows: Iterable[Row], **options: Any
     ) -> Iterator[tuple[list[Row], TypeVectors]]:
         """One or more chunks of rows, each with its items' vectors."""
-        chunks = row_chunks(rows, self.rows_at_once(options.get("top_k")))
+        chunks = row_chunks(self.with_names(rows), self.rows_at_once(options.get("top_k")))
         return self.pipeline(
             ((c, [item for row in c for item in row.items]) for c in chunks), **options
         )
@@ -290,12 +325,12 @@ class Encoder:
             column = pa.array(checksums, pa.uint32())
             yield with_keys(chunk, table, kept).append_column(TEXT_CHECKSUM, column)
 
-    def stream_dense(self, items: Iterable[Item]) -> Iterator[np.ndarray]:
+    def stream_dense(self, items: Iterable[Item | Row]) -> Iterator[np.ndarray]:
         """Every type's probability, float32 [rows, types] a chunk. A masked type has 0."""
         size = min(self.rows_at_once(), max(1, _CHUNK_VALUES // len(self.types)))
         kept = np.flatnonzero(self.mask.over(self.types)) if self.mask else slice(None)
         for chunk, (logits,) in overlap(
-            self.engines, ((c, c) for c in item_chunks(items, size)), LOGITS
+            self.engines, ((c, c) for c in item_chunks(self._items(items), size)), LOGITS
         ):
             dense = np.zeros((len(logits), len(self.types)), np.float32)
             dense[:, kept] = sigmoid(logits)
@@ -328,7 +363,7 @@ class Encoder:
 
     def hidden(self, items: Iterable[Item]) -> np.ndarray:
         """The pooled vectors that the type head reads: float32 [rows, width]."""
-        chunks = ((None, chunk) for chunk in item_chunks(items, self.rows_at_once()))
+        chunks = ((None, chunk) for chunk in item_chunks(self._items(items), self.rows_at_once()))
         parts = [hidden for _, (hidden,) in overlap(self.engines, chunks, HIDDEN)]
         return np.concatenate(parts) if parts else self.model.weight("head.weight")[:0]
 

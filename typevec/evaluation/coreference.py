@@ -18,7 +18,7 @@ def holds_pairs(path: Path, options: ReadOptions | None = None) -> bool:
     """Whether these are CAP's files, or rows of which the first has a `label` and no `gold`."""
     if path.suffix.lower() == ".txt" or (path.is_dir() and any(path.rglob("train.txt"))):
         return True
-    source = Source(path, "embed", options)
+    source = Source(path, "marked", options)
     first = None if source.is_stream else next(source.records(), None)
     names = set(map(spelling, first.cells)) if first and isinstance(first.cells, Mapping) else set()
     return "label" in names and "gold" not in names
@@ -36,7 +36,7 @@ def read_pairs(
         return enteval_files.read(path, enteval_files.coreference, 3)[
             : options.limit if options else None
         ]
-    source, examples = Source(path, "embed", options), []
+    source, examples = Source(path, "marked", options), []
     for record in source.records():
         try:
             if isinstance(record.cells, InputError):

@@ -11,10 +11,10 @@ from typevec.errors import InputError
 from typevec.evaluation.figures import Report, bootstrap, mean
 from typevec.files.memory import as_rows
 from typevec.files.results import with_keys
-from typevec.files.rows import Row
+from typevec.files.rows import Row, labels_of
 from typevec.index.lexicon import TITLE
 from typevec.linking.batch import Batch
-from typevec.linking.labelled import Golds, labels_of
+from typevec.linking.labelled import Golds
 from typevec.linking.linker import Linker
 from typevec.linking.links import Link, to_links
 from typevec.linking.retrieval import MOST_NAMESAKES

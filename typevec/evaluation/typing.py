@@ -30,7 +30,7 @@ def evaluate_typing(encoder: Encoder, rows: Iterable[Any]) -> Report:
 
     def items() -> Iterator[Item]:
         nonlocal given, known
-        for number, row in enumerate(as_rows(rows, "embed")):
+        for number, row in enumerate(as_rows(rows, "marked")):
             check(row)
             for item, fields in zip(row.items, row.labels, strict=True):
                 names = labels.type_names(fields)

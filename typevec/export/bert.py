@@ -1,6 +1,6 @@
 """The encoder of BERT, RoBERTa, XLM-R and DistilBERT, as a graph built from the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ class BertGraph:
     b: Builder
     model: Model
     shape: BertShape
+    states: list[str] = field(default_factory=list)  # each layer's input, once encoded
 
     def encode(self) -> str:
         """The last layer at `pooled_tokens`: [pooled tokens, width]."""
@@ -26,9 +27,9 @@ class BertGraph:
             b.input("token_offset", np.int32, ["batch", "length"])
             b.input("token_bounds", np.int32, ["bounds"])
             x = b.op("Gather", x, b.input("real_tokens", np.int64, ["tokens"]))
-        x = self._norm(x, "norm")
+        self.states.append(x := self._norm(x, "norm"))
         for name in (f"layers.{layer}" for layer in range(self.shape.layers - 1)):
-            x = self._finish(x, self._attend(x, name), name)
+            self.states.append(x := self._finish(x, self._attend(x, name), name))
         # No later attention reads the other tokens.
         name, pooled = f"layers.{self.shape.layers - 1}", b.op("Gather", x, "pooled_tokens")
         if b.kind == "cpu":

@@ -57,6 +57,15 @@ class Builder:
                 values[:] = [name if own == value else own for own in values]
         self._outputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
 
+    @property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self._outputs]
+
+    def cut(self, value: str, instead: str) -> None:
+        """Have the nodes that read one value read another."""
+        for node in self.nodes:
+            node.input[:] = [instead if own == value else own for own in node.input]
+
     def constant(self, array: np.ndarray | np.generic, name: str | None = None) -> str:
         array = np.asarray(array)
         name = name or f"constant/{len(self._constants)}"
@@ -156,10 +165,18 @@ class Builder:
         rows = self.op("QuantizeLinear", x, scale, zeros, axis=0)
         return rows, self.op("Unsqueeze", scale, ints(1)), divisors
 
-    def save(self, path: Path) -> None:
-        graph = helper.make_graph(
-            self.nodes, "typevec", self._inputs, self._outputs, self._constants
-        )
+    def save(self, path: Path, only: Sequence[str] = ()) -> None:
+        """The whole graph, or what `only` some of its outputs need."""
+        nodes = self.nodes
+        values: list[Any] = [self._inputs, self._outputs, self._constants]
+        if only:
+            needed, nodes = {*only}, []
+            for node in reversed(self.nodes):
+                if needed.intersection(node.output):
+                    nodes.insert(0, node)
+                    needed.update(node.input)
+            values = [[value for value in own if value.name in needed] for own in values]
+        graph = helper.make_graph(nodes, "typevec", *values)
         opsets = [helper.make_opsetid("", OPSET)]
         if self.kind != "tensorrt":
             opsets.append(helper.make_opsetid(MICROSOFT, 1))

@@ -14,6 +14,7 @@ from typevec.errors import ModelError, TypevecError
 from typevec.export.parity import Parity, measure
 from typevec.model.folder import Model
 from typevec.model.masks import Mask
+from typevec.model.tagger import Tagger
 from typevec.runtime.devices import CPU, Device
 from typevec.runtime.engine import Engine
 from typevec.runtime.sequences import Sequencer
@@ -37,6 +38,28 @@ class Graphs:
             tokenizer = TextTokenizer((self.model.folder / "tokenizer.json").read_text("utf-8"))
         return Sequencer(self.model.spec, tokenizer)
 
+    @cached_property
+    def tagger(self) -> Tagger | None:
+        return Tagger.load(self.model)
+
+    def halves(self, kind: str, precision: str, mask: Mask | None) -> Path:
+        """The folder of the two graphs that read plain text. TensorRT leaves those to CUDA."""
+        tagger, kind = self.tagger, "cpu" if kind == "cpu" else "cuda"
+        assert tagger
+
+        def build(scratch: Path) -> None:
+            from typevec.export.graph import write_halves
+
+            log.info("Building the %s graph for plain text; it is kept for later runs", precision)
+            write_halves(
+                scratch, self.model, tagger, self.sequencer, kind, precision, self._kept(mask)
+            )
+
+        return cached(f"graphs/{self.name(kind, precision, mask)}-names-{tagger.key}", build)
+
+    def _kept(self, mask: Mask | None) -> np.ndarray | None:
+        return np.flatnonzero(mask.over(self.model.types)) if mask else None
+
     def name(self, kind: str, precision: str, mask: Mask | None = None) -> str:
         """A graph's folder name, which is another for any other weights."""
         cut = f"-{mask.key}" if mask else ""
@@ -57,8 +80,9 @@ class Graphs:
     def write(self, folder: Path, kind: str, precision: str, mask: Mask | None = None) -> None:
         from typevec.export.graph import write_graph  # onnx takes 0.4 s to import
 
-        kept = np.flatnonzero(mask.over(self.model.types)) if mask else None
-        write_graph(folder / "model.onnx", self.model, self.sequencer, kind, precision, kept)
+        write_graph(
+            folder / "model.onnx", self.model, self.sequencer, kind, precision, self._kept(mask)
+        )
 
     def parity(self, kind: str, device: Device) -> Parity:
         """The check of the fast graph for `kind`, as run on `device`."""
@@ -94,15 +118,16 @@ class Graphs:
         self, device: Device, precision: str, mask: Mask | None = None, threads: int | None = None
     ) -> Engine:
         graph = self.path(device.kind, precision, mask)
+        halves = cache(lambda: self.halves(device.kind, precision, mask))
         if precision == "fp32":
-            return Engine(self.sequencer, graph, device, threads)
+            return Engine(self.sequencer, graph, device, threads, halves=halves)
         # Rows that overflow are few, and a second graph may not fit on the GPU.
         exact = cache(lambda: self.engine(CPU, "fp32", mask, threads))
         padded = None
         if device.kind == "cuda" and self.model.spec.bert:
             padded = None if os.environ.get("TYPEVEC_CUDA_GRAPHS") == "0" else graph
             graph = self.path("packed", precision, mask) if self._packs(device) else graph
-        return Engine(self.sequencer, graph, device, threads, exact, padded)
+        return Engine(self.sequencer, graph, device, threads, exact, padded, halves)
 
     def _packs(self, device: Device) -> bool:
         """Whether the packed graph works there. Only a GPU can tell."""

@@ -10,13 +10,15 @@ from typevec.export.bert import BertGraph
 from typevec.export.builder import Builder, ints
 from typevec.export.parity import read_items
 from typevec.export.rounding import AFTER_POOLING
+from typevec.export.tagging import tag
 from typevec.export.traced import splice_encoder
 from typevec.model.folder import Model
+from typevec.model.tagger import TAGS, Tagger
 from typevec.records import Mention
 from typevec.runtime.batches import BatchPolicy, feed
 from typevec.runtime.devices import CPU
 from typevec.runtime.sequences import Sequencer, Sequences
-from typevec.runtime.sessions import open_session
+from typevec.runtime.sessions import FIND, POOL, open_session
 from typevec.support.processes import usable_cores
 
 
@@ -32,6 +34,32 @@ def write_graph(
     peaks = _calibrate(path, model, sequencer) if precision == "int8" else []
     with _building(path, kind, precision, peaks) as b:
         _head(b, model, _pool(b, _encode(b, model)), kept)
+
+
+def write_halves(
+    folder: Path,
+    model: Model,
+    tagger: Tagger,
+    sequencer: Sequencer,
+    kind: str,
+    precision: str,
+    kept: np.ndarray | None = None,
+) -> None:
+    """The graph cut before its last layer: FIND reads a text and tags it, and POOL types its names."""
+    assert model.spec.bert
+    whole = folder / "model.onnx"
+    peaks = _calibrate(whole, model, sequencer) if precision == "int8" else []
+    with _building(whole, kind, precision, peaks) as b:
+        encoder = BertGraph(b, model, model.spec.bert)
+        _head(b, model, _pool(b, encoder.encode()), kept)
+        typing, cut, width = b.outputs, encoder.states[-1], len(model.weight("norm.bias"))
+        tags = b.op("Gather", tag(b, tagger, encoder.states), "pooled_tokens")
+        b.output("lower", b.op("Gather", cut, "pooled_tokens"), b.dtype, ["vectors", width])
+        b.output("tags", b.cast(tags, np.float32), np.float32, ["vectors", TAGS])
+        b.save(folder / f"{FIND}.onnx", ["lower", "tags"])
+        b.cut(cut, b.input("states", b.dtype.type, ["all", width]))
+        b.save(folder / f"{POOL}.onnx", typing)
+    whole.unlink()
 
 
 @contextmanager

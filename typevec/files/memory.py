@@ -47,13 +47,6 @@ def as_rows(values: Iterable[Any], purpose: Purpose) -> Iterator[Row]:
                 raise InputError(f"row {number}: {error}") from None
 
 
-def as_items(values: Iterable[Any]) -> Iterator[Item]:
-    """The mentions and entities of the same, or of a table."""
-    if isinstance(values, list) and all(isinstance(value, Mention | Entity) for value in values):
-        return iter(values)
-    return (item for row in as_rows(values, "embed") for item in row.items)
-
-
 def is_frame(value: object) -> bool:
     """Whether it is a pandas, Polars or Arrow table, or a Hugging Face dataset."""
     is_table = hasattr(value, "__arrow_c_stream__") and (
@@ -78,7 +71,7 @@ def row_chunks(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
 
 
 def item_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    return filter(None, chunks(as_items(items), lambda item: (_text(item), 1), repeat(size)))
+    return filter(None, chunks(items, lambda item: (_text(item), 1), repeat(size)))
 
 
 def _text(item: Item) -> str:

@@ -35,7 +35,7 @@ from typevec.records import (
     spelling,
 )
 
-Purpose = Literal["embed", "link", "entities"]
+Purpose = Literal["embed", "marked", "link", "entities"]  # `marked` takes no plain document
 Fields = dict[str, Any]
 # The columns of the fields, of the context, that are kept, and of the attributes
 _Layout = tuple[Fields, list[Any], list[Any], Fields]
@@ -67,6 +67,7 @@ class Row:
     kept: Sequence[Any] = ()
     sender: int = 0  # rows of different senders are never one document
     cells: Mapping[Any, Any] | None = None
+    document: int = 0  # nor are the names that were found in different plain documents
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,8 @@ class RowParser:
         fields = {name: cells[column] for name, column in columns.items()}
         if in_table and "gold" in fields and is_missing(fields["gold"]):  # no label, and no NIL
             del fields["gold"]
+        if "entity_name" in cells and "mention" in fields and not _has(fields, "start"):
+            fields.setdefault("name", fields.pop("mention"))  # a row of results for a name
         context = [as_text(c, cells[c]).strip() for c in context_columns if c is not None]
         if self.purpose == "entities":
             fields["attributes"] = {name: cells[column] for name, column in others.items()}
@@ -192,10 +195,9 @@ class RowParser:
             raise InputError("start and end are missing")
         if "mentions" in fields:
             return Row(row_id, "spans", [])
-        if self.purpose != "link":
+        if self.purpose == "marked":
             raise InputError(
-                "the row has a text but no mention; give start and end, mention or mentions "
-                "(only `link` finds names by itself)"
+                "the row has a text but no mention; give start and end, mention or mentions"
             )
         check_text("text", text, MAX_TEXT_CHARACTERS)
         return Row(row_id, "plain", [], text=text)
@@ -217,6 +219,14 @@ def cell_of(row: Row, item: int, column: str) -> str:
     """A mention's own field, or else its row's."""
     own = row.labels[item] if row.labels and row.kind == "spans" else None
     return cell_in(own, column) or cell_in(row.cells, column)
+
+
+def labels_of(row: Row) -> list[str | None]:
+    """The `gold` of each of a row's mentions: None for a null, and "" where there is none."""
+    if row.kind == "plain":
+        raise InputError("the row has no labelled mentions")
+    found = (own.get("gold", "") for own in row.labels or [{}] * len(row.items))
+    return [None if gold is None else as_text("gold", gold).strip() for gold in found]
 
 
 def as_json(row: Row, golds: Sequence[str | None], columns: Sequence[str] = ()) -> Fields:

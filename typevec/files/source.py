@@ -3,11 +3,13 @@
 import codecs
 import glob
 import logging
+import os
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -102,6 +104,9 @@ class Source:
         self._stream: tuple[formats.Content, IO[bytes]] | None = None
         RowParser(purpose, options.columns)  # refuses an unknown field before any file is read
         self.kept = self._choose_columns(needed)
+        self._names_files = purpose == "link" and len(self.files) > 1 and options.keep is None
+        self._names_files &= "file" not in map(spelling, self.kept)
+        self.kept |= {"file": pa.string()} if self._names_files else {}
         self.parser = RowParser(
             purpose, options.columns, options.context_columns, [*self.kept], options.leave_out or ()
         )
@@ -143,6 +148,8 @@ class Source:
             name = _label(path)
             with self._open(path) as (content, raw):
                 in_table = content.columns is not None
+                kind = self.options.format or formats.split_extension(path)[0]
+                is_document = kind == "txt" and not in_table and not self.is_stream
                 for count, (row, cells) in enumerate(self._unchanged(path, content.rows), 1):
                     if cells == {} and content.columns:  # a gap in a single column
                         if self.purpose != "link":
@@ -150,6 +157,10 @@ class Source:
                         cells = dict.fromkeys(content.columns, "")
                     elif _is_empty(cells) and not (in_table and self.purpose == "link"):
                         continue
+                    if isinstance(cells, dict) and self._names_files:
+                        cells.setdefault("file", self._name_of(path))
+                    if is_document:
+                        cells["id"] = self._name_of(path)
                     if size and count % 16 == 1:
                         read = size * count / content.size if content.size else _position(raw, size)
                         by_limit = number / self.options.limit if self.options.limit else 0
@@ -157,6 +168,16 @@ class Source:
                     yield Record(name, row, number, cells, in_table)
                     number += 1
             done += size
+
+    def _name_of(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+    @cached_property
+    def _root(self) -> Path:
+        """The folder that was named, or else the deepest that holds all the files."""
+        if (folder := self.path.expanduser()).is_dir():
+            return folder
+        return Path(os.path.commonpath([file.parent for file in self.files]))
 
     def _unchanged(self, path: Path, rows: Iterator[Any]) -> Iterator[Any]:
         if path not in self._states:

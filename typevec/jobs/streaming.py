@@ -63,8 +63,7 @@ def embed_dense(
     report: Report,
 ) -> None:
     def chunks() -> Iterator[np.ndarray]:
-        items = (item for row in source.rows(reject) for item in row.items)
-        for chunk in worker.encoder.stream_dense(items):
+        for chunk in worker.encoder.stream_dense(source.rows(reject)):
             chunk[chunk < worker.task.options.get("min_probability", 0)] = 0
             status.rows, status.fraction = status.rows + len(chunk), source.fraction
             status.disk = (

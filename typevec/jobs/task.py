@@ -55,6 +55,7 @@ class Worker:
     def settings(self) -> dict[str, Any]:
         """All that decides the results of a row, by the name that a user knows it by."""
         encoder, task = self.encoder, self.task
+        decisions = task.options.get("decisions")
         rules = encoder.rules and [asdict(rule) for rule in encoder.rules.rules]
         return {
             "command": task.command,
@@ -68,6 +69,7 @@ class Worker:
             "ranker": self.linker and self.linker.ranker.key,
             "--top-k": encoder.top_k,
             **as_flags(task.options),
+            **({"--decisions": decisions.key} if decisions is not None else {}),
         }
 
     def check(self, row: Row) -> None:

@@ -40,7 +40,7 @@ _LATER: Any = None
 
 def sections(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Neighbouring rows with one text and one sender are a document. Each section is linked by itself."""
-    for _, document in groupby(rows, lambda row: (row.sender, text_of(row))):
+    for _, document in groupby(rows, lambda row: (row.sender, row.document, text_of(row))):
         parts = (part for row in document for part in _cut(row))
         yield from chunks(parts, lambda row: ("", weight_of(row)), repeat(SECTION))
 
@@ -75,6 +75,7 @@ class Batch:
     inline: Sequence[Entity]
     matches: Sequence[Match] = ()
     hidden: np.ndarray | None = None
+    decided: np.ndarray | None = None  # the same for one that must be found
     # What `with_types` adds
     types: TypeVectors = _LATER
     queries: UnitVectors = _LATER  # the same, normalised
@@ -97,6 +98,7 @@ class Batch:
         refuse_surrogates("".join(mention.words for mention in mentions))
         sizes = [sum(len(row.items) for row in document) for document in documents]
         around = np.array([len(m.text) - (m.end - m.start) for m in mentions], np.int64)
+        around[np.array([getattr(m, "is_foreign", False) for m in mentions], bool)] = 0
         if rules:  # a rule that fires on a bare name is its context
             around[
                 np.array([*map(bool, rules.fired(mentions))], bool) & (around <= _NO_CONTEXT)

@@ -12,10 +12,10 @@ import numpy as np
 from typevec.errors import InputError
 from typevec.files.memory import as_rows
 from typevec.files.results import to_json
-from typevec.files.rows import as_json
+from typevec.files.rows import as_json, labels_of
 from typevec.index.index import Index
 from typevec.index.store import Calibration
-from typevec.linking.labelled import Golds, Labelled, labels_of
+from typevec.linking.labelled import Golds, Labelled
 from typevec.linking.linker import Linker, LinkOptions
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from typevec.errors import InputError
-from typevec.files.fields import as_text
-from typevec.files.rows import Row
+from typevec.files.rows import labels_of
 from typevec.linking.batch import Batch
 from typevec.linking.ranker import Ranker, decide, probabilities
 from typevec.linking.retrieval import retrieve
@@ -29,8 +27,10 @@ class Golds:
     is_unknown: np.ndarray
 
     @classmethod
-    def of(cls, batch: Batch) -> "Golds":
-        labels = [label for row in batch.rows for label in labels_of(row)]
+    def of(cls, batch: Batch, labels: list[str | None] | None = None) -> "Golds":
+        """By default, of the batch's own labels."""
+        if labels is None:
+            labels = [label for row in batch.rows for label in labels_of(row)]
         ids, rows = np.array(labels, object), batch.catalogue.resolve([own or "" for own in labels])
         is_nil = np.array([not own or own.upper() == "NIL" for own in labels], bool) & (rows < 0)
         is_unknown = (rows < 0) & ~is_nil & (len(batch.catalogue) > 0)
@@ -40,14 +40,6 @@ class Golds:
             is_nil |= (rows >= 0) & (rows == batch.hidden)
         is_labelled, ids[is_nil | is_unknown] = ids != "", None
         return cls(labels, ids, is_labelled, is_unknown)
-
-
-def labels_of(row: Row) -> list[str | None]:
-    """The `gold` of each of a row's mentions: None for a null, and "" where there is none."""
-    if row.kind == "plain":
-        raise InputError("the row has no labelled mentions")
-    found = (own.get("gold", "") for own in row.labels or [{}] * len(row.items))
-    return [None if gold is None else as_text("gold", gold).strip() for gold in found]
 
 
 @dataclass(frozen=True)

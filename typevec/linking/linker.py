@@ -4,14 +4,13 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from typevec.attributes.matches import Listed, Match, listed, matches_of
-from typevec.detection.lookup import find_names
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.frames import through_frame
@@ -19,17 +18,21 @@ from typevec.files.memory import as_rows, is_frame, text_of, weight_of
 from typevec.files.results import with_keys, with_ranks
 from typevec.files.rows import Row
 from typevec.index.index import Index
+from typevec.index.lookup import Lookup
+from typevec.linking.advice import advise
 from typevec.linking.batch import Batch, known_rows, sections
+from typevec.linking.decisions import Decisions
+from typevec.linking.documents import by_document
+from typevec.linking.labelled import Golds
 from typevec.linking.links import Link, link_table, to_links
-from typevec.linking.notices import Notices
 from typevec.linking.pairs import Pairs
 from typevec.linking.ranker import Ranker
 from typevec.linking.retrieval import for_cosine, retrieve
 from typevec.linking.signals.groups import measure
 from typevec.model.rules import Rules
-from typevec.records import Mention
 from typevec.support.chunks import chunks
 
+_DECIDED = 40  # log-odds, which round to certainty
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
 
 
@@ -40,6 +43,8 @@ class LinkOptions:
     `min_confidence` replaces the default decision, the likeliest answer, by a threshold on the
     best candidate. `cosine_only` is the paper's method. `match` and `require` name columns to compare
     with attributes, as `COLUMN` or `COLUMN=ATTRIBUTE`, and `show` attributes to return.
+    `by_document` gives one link for each entity of a document, with its `count`.
+    `decisions` are labelled rows to honour, or their file.
     """
 
     top: int = 5
@@ -50,14 +55,18 @@ class LinkOptions:
     match: Listed = None
     require: Listed = None
     show: Listed = None
+    by_document: bool = False
+    decisions: Any = None
 
     @property
     def matches(self) -> tuple[Match, ...]:
         return matches_of(self.match, self.require)
 
     def __post_init__(self) -> None:
-        if self.matches and self.cosine_only:
-            raise InputError("ranking by cosine only matches no columns")
+        if self.decisions is not None:
+            object.__setattr__(self, "decisions", Decisions.of(self.decisions))
+        if self.cosine_only and (self.matches or self.decisions is not None):
+            raise InputError("ranking by cosine only matches no columns, and takes no decisions")
         if self.top < 1:
             raise InputError(f"top is {self.top}; it must be at least 1")
         if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
@@ -87,13 +96,24 @@ class Linker:
         self.options = LinkOptions(**options)
         if self.options.type:
             self.index.type_id(self.options.type)
-        self.notices = Notices()
+        self._lookup = Lookup(self.index.catalogue)
         self.check_options(self.options)
 
     def check_options(self, options: LinkOptions) -> None:
         if self.has_index:
             wanted = [*(match.attribute for match in options.matches), *listed(options.show)]
             self.index.check_attributes(wanted)
+        if (
+            self.has_index
+            and options.decisions is not None
+            and self.encoder.notices.is_new(options.decisions)
+        ):
+            ids = [own for own in options.decisions.labels if own and own.upper() != "NIL"]
+            if gone := [*compress(ids, self.index.catalogue.resolve(ids) < 0)]:
+                self.encoder.notices.say(
+                    f"{len(gone):,} decisions are not used, since the knowledge base lacks their "
+                    f"entities: {', '.join(map(repr, [*dict.fromkeys(gone)][:10]))}"
+                )
 
     @property
     def ranker(self) -> Ranker:
@@ -136,16 +156,18 @@ class Linker:
         """Links as Arrow tables, a batch at a time."""
         chosen = replace(self.options, **options)
         self.check_options(chosen)
-        for batch in self.batches(rows, chosen):
-            yield with_keys(batch.rows, self.table(batch, chosen), kept or {})
+        batches = self.batches(rows, chosen)
+        tables = (with_keys(own.rows, self.table(own, chosen), kept or {}) for own in batches)
+        yield from by_document(tables) if chosen.by_document else tables
 
-    def check(self, row: Row) -> None:
-        """Refuse a row that cannot be linked."""
+    def check(self, row: Row) -> Row:
+        """The row, unless it cannot be linked."""
         given = [getattr(mention, "candidates", None) for mention in row.items]
         if ids := [c.entity for own in given for c in own or () if isinstance(c.entity, str)]:
             known_rows(self.index.catalogue, ids)
         if not self.has_index and (row.kind == "plain" or None in given):
             raise InputError("a mention with no candidates needs a knowledge base: give --kb")
+        return row
 
     def batches(self, rows: Iterable[Row], options: LinkOptions | None = None) -> Iterator[Batch]:
         """Chunks of rows, of which the model reads the next while this one is being linked.
@@ -157,7 +179,11 @@ class Linker:
         # Linking is mostly one thread's work. Small chunks let the other cores embed meanwhile,
         # and large ones let inline entities be embedded once.
         size = max(1, self.encoder.rows_at_once() // (4 if self.has_index else 1))
-        documents = sections(map(self._with_names_found, rows))
+        if self._lookup.catalogue is not self.index.catalogue:
+            self._lookup = Lookup(self.index.catalogue)
+        rows = rows if self.has_index else map(self.check, rows)
+        marked = None if options.decisions is None else options.decisions.marked
+        documents = sections(self.encoder.with_names(rows, self._lookup, marked))
         cut = chunks(
             documents, lambda own: (text_of(own[0]), sum(map(weight_of, own))), repeat(size)
         )
@@ -166,12 +192,19 @@ class Linker:
             for chunk in cut
         )
         for batch, vectors in self.encoder.pipeline((batch, batch.to_read) for batch in batches):
-            self.notices.read(batch)
+            advise(batch, self.encoder.notices)
             yield batch.with_types(vectors, self.index, self.encoder)
 
     def table(self, batch: Batch, options: LinkOptions) -> pa.Table:
         """One row for each of the batch's mentions."""
         hint = partial(self._hint, batch, options.type) if options.type else None
+        golds = None
+        if options.decisions is not None:
+            columns = [match.column for match in batch.matches]
+            golds = Golds.of(batch, options.decisions.of_rows(batch.rows, columns))
+            batch = replace(
+                batch, decided=batch.catalogue.rows_of([own or "" for own in golds.ids])
+            )
         pairs, names = retrieve(batch, hint, by_type=options.cosine_only)
         parts = None
         if options.cosine_only:
@@ -183,6 +216,7 @@ class Linker:
                     np.where(pairs["exact"], support := hint(pairs), -np.inf), -np.inf
                 )
                 parts["type hint"] = support - 0.75 * np.where(np.isfinite(best), best, 0)
+        decided = None if golds is None or parts is None else _honour(batch, pairs, parts, golds)
         table = link_table(
             batch,
             pairs,
@@ -191,6 +225,7 @@ class Linker:
             options.min_confidence,
             options.explain,
             listed(options.show),
+            decided,
         )
         if options.explain and (rules := self.encoder.rules):
             fired = [[rules.rules[at].name for at in own] for own in rules.fired(batch.mentions)]
@@ -201,10 +236,11 @@ class Linker:
         has_type = self.index.probability(*batch.vectors(pairs.row), name)
         return np.log(_HINT_MISSED + (1 - _HINT_MISSED) * has_type)
 
-    def _with_names_found(self, row: Row) -> Row:
-        if not self.has_index:
-            self.check(row)
-        if row.kind != "plain":
-            return row
-        spans = find_names(self.index.catalogue, row.text)
-        return replace(row, items=[Mention(row.text, *span, id=row.id) for span in spans])
+
+def _honour(batch: Batch, pairs: Pairs, parts: dict[str, np.ndarray], golds: Golds) -> np.ndarray:
+    """Add a part that settles the mentions with a decision, and say which those are."""
+    is_chosen = np.array(batch.labels(pairs.row, "id"), object) == golds.ids[pairs.mention]
+    is_found = np.bincount(pairs.mention, is_chosen, len(batch)) > 0
+    decided = golds.is_labelled & ~golds.is_unknown & (is_found | ~golds.ids.astype(bool))
+    parts["decision"] = np.where(is_chosen, _DECIDED, -_DECIDED) * decided[pairs.mention]
+    return decided

@@ -48,6 +48,8 @@ class Link:
     confidence: float | None = None
     rules: list[str] | None = None
     attributes: dict[str, str | None] | None = None
+    count: int | None = None
+    decided: bool | None = None
 
 
 def to_links(table: pa.Table) -> Iterator[Link]:
@@ -73,6 +75,7 @@ def link_table(
     least: float | None,
     explain: bool,
     show: Sequence[str] = (),
+    decided: np.ndarray | None = None,
 ) -> pa.Table:
     """A row for each mention. Without the `parts` of their scores, pairs are ranked by cosine."""
     scores = (
@@ -98,7 +101,11 @@ def link_table(
         best[decide(pairs.mention, scores, len(batch), least) < 0] = -1
         chance, nil = probabilities(pairs.mention, scores, len(batch))
         fields["confidence"] = pa.array(rounded(chance[order]))
+        if decided is not None:
+            best[decided & (nil > 0.5)] = -1
         answers["confidence"] = rounded(np.where(best < 0, nil, np.append(chance[order], 0)[best]))
+    if decided is not None:
+        answers["decided"] = decided
     cosines = rounded(np.minimum(pairs["cosine"][order], 1))
     fields["cosine"] = pa.array(cosines, mask=~batch.typed[mention])
     if explain:

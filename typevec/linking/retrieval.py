@@ -46,6 +46,9 @@ def retrieve(
     inline, inline_forms = _inline(batch)
     found = stacked([exact, _near(batch, free, favour), _holding(batch, free), titled, inline])
     found = found.take(_is_allowed(batch, found))
+    if batch.decided is not None:
+        at = np.flatnonzero(batch.decided >= 0)
+        found = stacked([found, _titled(batch, Pairs(at, batch.decided[at]))])
 
     forms, form = np.unique(found["form"], return_inverse=True)
     texts = [inline_forms.take(~forms[forms < 0]), batch.catalogue.forms(forms[forms >= 0])]
@@ -55,6 +58,9 @@ def retrieve(
     merit = pairs["likeness"] + 0.05 * np.log1p(batch.column("popularity", pairs.row))
     if batch.matches:
         pairs.columns |= (weights := evidence.weights(pairs))
+        if batch.decided is not None:  # a person outranks `require`
+            for own in weights.values():
+                own[(pairs.row == batch.decided[pairs.mention]) & (own == -np.inf)] = np.nan
         merit += 0.05 * (total := np.nansum([*weights.values()], axis=0))
         pairs, merit = pairs.take(total > -np.inf), merit[total > -np.inf]
     is_kept = pairs["exact"] | pairs["kept"] | batch.given[pairs.mention]

@@ -5,8 +5,9 @@ import re
 import numpy as np
 import pyarrow as pa
 
+from typevec.names.characters import Characters, Class
 from typevec.names.columns import Joined, Vocabulary, numbered
-from typevec.names.words import UNSPACED, Kind, words_of
+from typevec.names.words import Kind, words_of
 from typevec.support.arrays import ranges
 from typevec.support.memo import Memo
 
@@ -15,13 +16,13 @@ _PIECE = re.compile(r"\S+")
 _WORDS = Memo(words_of)
 # No name reaches across these: a new paragraph or clause, a wide gap, or a long word's full stop.
 _BREAK = re.compile(r"\n\s*\n|\s{9,}|(?<!&amp)(?<!&#38);|[?\[\]\"“”]|(?<=[a-z]{4})[.:](?=\s)")
-_TIGHT = re.compile(rf"[^\W_{UNSPACED}]")
 
 
 class Text:
     """Token `i` is `vocabulary`'s `word[i]`, and stands from `starts[i]` to `ends[i]`."""
 
-    def __init__(self, content: str) -> None:
+    def __init__(self, characters: Characters) -> None:
+        content = characters.content
         found = [
             (word, piece.start() + start, piece.start() + end)
             for piece in _PIECE.finditer(content)
@@ -40,6 +41,12 @@ class Text:
             (own.kinds & Kind.NUMBER == 0)[self.word] & ~self.is_mark & ~own.possessive[self.word]
         )
 
+        classes = characters.classes
+        is_tight = (classes >= Class.LOWER) & (classes <= Class.DIGIT)
+        # To the token before, as 53 is in TP53
+        self._is_glued = np.append(is_tight[self.starts] & is_tight[self.starts - 1], False)
+        self.is_in_code = self._is_glued[:-1] | self._is_glued[1:]
+
     def spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Runs of tokens with a key of each: (first, end, key)."""
         own, count = self.vocabulary, len(self.word)
@@ -50,13 +57,9 @@ class Text:
         everyone = np.arange(count)
         limit = np.minimum(everyone + LONGEST_NAME, breaks[breaks.searchsorted(everyone, "right")])
         first, last = ranges(everyone, limit)
-        is_glued = np.zeros(count + 1, bool)  # to the token before, as 53 is in TP53
-        for at in (np.flatnonzero(self.starts[1:] == self.ends[:-1]) + 1).tolist():
-            start = self.starts[at]
-            is_glued[at] = len(_TIGHT.findall(self.content, start - 1, start + 1)) == 2
         is_whole = (
-            ~is_glued[first]
-            & ~is_glued[last + 1]
+            ~self._is_glued[first]
+            & ~self._is_glued[last + 1]
             & ~(self.is_mark | own.possessive[self.word])[first]
             & ~self.is_mark[last]
         )

@@ -77,7 +77,7 @@ def feed(
     position = np.arange(shape[1])
     real = position < sizes[:, None]
     input_ids, segment_ids = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
-    input_ids[: len(used)][real] = sequences.tokens[(starts[:, None] + position)[real]]
+    input_ids[: len(used)][real] = sequences.tokens[tokens := (starts[:, None] + position)[real]]
     segment_ids[: len(used)] = real & (position >= sequences.second_segment[used, None])
     lengths = np.ones(shape[0], np.int32)
     lengths[: len(used)] = sizes
@@ -93,6 +93,9 @@ def feed(
         "pooled_tokens": pooled,
         "spans": pooled.searchsorted(spans).astype(np.int32),
     }
+    for name, values in sequences.by_token.items():
+        arrays[name] = np.zeros((input_ids.size, values.shape[1]), values.dtype)
+        arrays[name][np.flatnonzero(real)] = values[tokens]
     if policy.shapes == "buckets":
         arrays |= _buckets(arrays)
     if "queries" in inputs:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,8 +20,9 @@ from typevec.runtime import batches
 from typevec.runtime.devices import Device
 from typevec.runtime.gpu.replay import Replays
 from typevec.runtime.gpu.tokenising import SharedSequencer
+from typevec.runtime.reading import Layout, Reading, to_pool
 from typevec.runtime.sequences import Sequencer, Sequences
-from typevec.runtime.sessions import Arrays, Request, Session, is_out_of_memory
+from typevec.runtime.sessions import TAGGED, Arrays, Request, Session, is_out_of_memory
 from typevec.support.processes import usable_cores
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,8 @@ _TOKENISED_BY_CALLER = 1024  # items; more are tokenised while the caller reads 
 class Engine:
     """`exact` makes the fp32 engine that takes over rows which overflow in this one.
 
-    `padded` is the graph that small batches are replayed from, on CUDA.
+    `padded` is the graph that small batches are replayed from, on CUDA. `halves` makes the folder
+    of the graphs for plain text.
     """
 
     def __init__(
@@ -43,10 +46,11 @@ class Engine:
         threads: int | None = None,
         exact: Callable[[], "Engine"] | None = None,
         padded: Path | None = None,
+        halves: Callable[[], Path] | None = None,
     ) -> None:
         self.sequencer = sequencer
         self.device = device
-        self._graph, self._padded, self._exact = graph, padded, exact
+        self._graph, self._padded, self._exact, self._halves = graph, padded, exact, halves
         self._cores = threads or usable_cores()
         longest = sequencer.spec.max_tokens
         if device.gpu is None:
@@ -68,7 +72,7 @@ class Engine:
         self._start_threads()
         self._sequence = SharedSequencer(self.sequencer, self._cores - 1)
         self._replays = self._padded and Replays(self._padded, self.device, self.policy.max_length)
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[tuple[int, str | None], Session] = {}
         self._lock = threading.Lock()
 
     @contextmanager
@@ -84,17 +88,38 @@ class Engine:
 
     def submit(self, items: Sequence[Item], request: Request) -> "Pending":
         """Start on one or more items."""
-        if self._process != os.getpid():  # a fork has none of our threads, and would wait for them
-            self._inherited = self._sessions  # as would closing these
-            self._start()
+        self._follow_fork()
+        if request.half:
+            return Pending(self, items, request, self.start(to_pool(cast(Any, items)), request))
         if self.device.gpu is not None and len(items) > _TOKENISED_BY_CALLER:
             started = self._planner.submit(lambda: self.start(self._sequence(items), request))
             return Pending(self, items, request, started)
         return Pending(self, items, request, self.start(self.sequencer(items), request))
 
+    def _follow_fork(self) -> None:
+        if self._process != os.getpid():  # a fork has none of our threads, and would wait for them
+            self._inherited = self._sessions  # as would closing these
+            self._start()
+
+    def tag(self, layout: Layout) -> "Work":
+        """Start on the states and the tags at each place."""
+        self._follow_fork()
+        return self.start(layout.to_tag(), TAGGED)
+
+    def tagged(self, layout: Layout, work: "Work") -> tuple[Reading | None, np.ndarray]:
+        """Wait for those. After an overflow the tags are computed again, and the states are lost."""
+        states, tags = work.wait()
+        if np.isfinite(tags).all():
+            return Reading(self.sequencer, layout.tokens, layout.bounds, states), tags
+        if self._exact is None:
+            raise ModelError("the tagger's output is not finite, even in fp32")
+        return None, self._exact().tagged(layout, self._exact().tag(layout))[1]
+
     def start(self, sequences: Sequences, request: Request) -> "Work":
         """Start on items that are tokenised already."""
         policy = self.policy
+        if request == TAGGED:
+            policy = replace(policy, vectors=policy.tokens + policy.max_length)
         if self.device.gpu is None and len(sequences.second_segment) >= self.workers:
             # A small call's rows differ in length, so one batch of them would be half padding.
             share = max(_FEWEST_TOKENS, len(sequences.tokens) // (2 * self.workers))
@@ -102,7 +127,7 @@ class Engine:
         plan = batches.plan(sequences, policy)
         if len(plan) == 1:  # the caller is waiting: skip the hand-over and use every core
             return Work(self._run_alone(sequences, request), [], sequences.vector_of_item)
-        session = self._session(1)
+        session = self._session(1, request.half)
         outputs = session.room_for(request, len(sequences.pools))
         places = pairwise(accumulate(map(len, plan), initial=0))
         running = [
@@ -113,24 +138,35 @@ class Engine:
 
     def _run_alone(self, sequences: Sequences, request: Request) -> Arrays:
         def plain() -> Arrays:
-            session = self._session(self._cores if self.device.gpu is None else 1)
+            session = self._session(self._cores if self.device.gpu is None else 1, request.half)
             outputs = session.room_for(request, len(sequences.pools))
             self._run(session, sequences, np.arange(len(sequences.pools)), request, outputs)
             return outputs
 
-        return self._replays.run(sequences, request, plain) if self._replays else plain()
+        return (
+            self._replays.run(sequences, request, plain)
+            if self._replays and not request.half
+            else plain()
+        )
 
-    def _session(self, threads: int) -> Session:
+    def _session(self, threads: int, half: str | None = None) -> Session:
         with self._lock:
-            if threads not in self._sessions:
-                if self.device.kind == "tensorrt":
+            if (threads, half) not in self._sessions:
+                if half and self._halves:
+                    device = (
+                        self.device
+                        if self.device.gpu is None
+                        else replace(self.device, kind="cuda")
+                    )
+                    session = Session(self._halves() / f"{half}.onnx", device, threads)
+                elif self.device.kind == "tensorrt":
                     session = Session.with_tensorrt(self._graph, self.device, self.policy)
                 else:
                     session = Session(self._graph, self.device, threads)
                 if "real_tokens" in session.inputs:  # no padding is computed, and no shape planned
                     self.policy = replace(self.policy, shapes="exact")
-                self._sessions[threads] = session
-            return self._sessions[threads]
+                self._sessions[threads, half] = session
+            return self._sessions[threads, half]
 
     def _run(
         self,
@@ -157,6 +193,7 @@ class Engine:
 
     def recompute(self, items: Sequence[Item], request: Request) -> Arrays:
         """Outputs for items whose vectors were not finite."""
+        request = replace(request, half=None)
         if self._exact is None and len(items) > 1:  # one row's NaN spreads to its batch mates
             alone = [self.submit([item], request).result() for item in items]
             return [np.concatenate(arrays) for arrays in zip(*alone, strict=True)]

@@ -2,13 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from typevec.records import Entity, Item
 from typevec.runtime.engine import Engine, Pending
-from typevec.runtime.sessions import Arrays, Request
+from typevec.runtime.reading import FoundMention
+from typevec.runtime.sessions import POOL, Arrays, Request
 
 T = TypeVar("T")
 
@@ -38,14 +40,17 @@ def overlap(
 
 
 def _submit(engines: Sequence[Engine], items: Sequence[Item], request: Request) -> Parts:
-    if len(engines) == 1:
+    if len(engines) == 1 and FoundMention not in map(type, items):
         return [([], engines[0].submit(items, request))] if items else []
-    rows: list[list[int]] = [[], []]
+    rows: list[list[int]] = [[], [], []]
     for row, item in enumerate(items):
-        rows[isinstance(item, Entity)].append(row)
+        reading = item.reading if isinstance(item, FoundMention) else None
+        is_read = reading and reading.reader is engines[0].sequencer
+        rows[2 if is_read else isinstance(item, Entity)].append(row)
+    ways = (engines[0], request), (engines[-1], request), (engines[0], replace(request, half=POOL))
     return [
-        (own, engine.submit([items[row] for row in own], request))
-        for own, engine in zip(rows, engines, strict=True)
+        (own, engine.submit([items[row] for row in own], asked))
+        for own, (engine, asked) in zip(rows, ways, strict=True)
         if own
     ]
 

@@ -1,8 +1,8 @@
 """Mentions and entities -> the token sequences that a model reads, and the tokens that it pools."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -33,6 +33,9 @@ class Sequences:
     second_segment: np.ndarray  # [sequences]: the position at which segment 1 starts
     pools: np.ndarray  # [vectors, 3]: sequence, first position, end position
     vector_of_item: np.ndarray  # [items]
+    by_token: Mapping[str, np.ndarray] = field(
+        default_factory=dict
+    )  # more inputs: [all tokens, any]
 
     @classmethod
     def concatenate(cls, parts: Sequence["Sequences"]) -> "Sequences":
@@ -101,20 +104,32 @@ class Sequencer:
         self._last_long_text = {last: known[last]} if len(last) > LONG_TEXT else {}
         return [known[mention.text] for mention in mentions]
 
+    @property
+    def width(self) -> int:
+        """Of a window, without its special tokens."""
+        return self._single_room
+
+    @property
+    def _grid(self) -> tuple[int, int]:
+        margin = round(self.width * _MARGIN)
+        return margin, self.width - 2 * margin
+
+    def window_starts(self, first: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """Of the window that reads a mention from token `first` of a text with `size` tokens."""
+        margin, stride = self._grid
+        return np.maximum(0, np.minimum(stride * ((first - margin) // stride), size - self.width))
+
     def _windows(self, mentions: Sequence[Mention], texts: Sequence[Tokens]) -> list[_Reading]:
-        width = self._single_room
-        margin = round(width * _MARGIN)
-        stride = width - 2 * margin
-        readings = []
-        for mention, text in zip(mentions, texts, strict=True):
-            first, end = text.touching(mention.start, mention.end)
+        spans = [text.touching(m.start, m.end) for m, text in zip(mentions, texts, strict=True)]
+        sizes = np.array([len(text.ids) for text in texts])
+        lefts = self.window_starts(np.array([first for first, _ in spans]), sizes).tolist()
+        width, readings = self.width, []
+        for text, (first, end), left in zip(texts, spans, lefts, strict=True):
             if first == end:  # made of characters that the tokeniser drops
                 readings.append(self._single([self.tokenizer.unknown_id], 0, 1))
                 continue
-            size = len(text.ids)
-            left = max(0, min(stride * ((first - margin) // stride), size - width))
             if end > left + width:  # too long for its place on the grid
-                left = _centre(first, end, width, 0, size)
+                left = _centre(first, end, width, 0, len(text.ids))
             window = text.ids[left : left + width]
             readings.append(self._single(window, first - left, min(end - left, width)))
         return readings

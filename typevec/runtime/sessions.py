@@ -34,12 +34,18 @@ NOT_FOR_TENSORRT = ("TopK", "ReduceSum")
 
 @dataclass(frozen=True)
 class Request:
-    """The graph's outputs to fetch, each [vectors, ...]. The last shows a row that is not finite."""
+    """The graph's outputs to fetch, each [vectors, ...]. The last shows a row that is not finite.
+
+    `half` is FIND or POOL for one of the two graphs that read plain text.
+    """
 
     outputs: tuple[str, ...]
     top_k: int = 1
+    half: str | None = None
 
 
+FIND, POOL = "find", "pool"
+TAGGED = Request(("lower", "tags"), half=FIND)
 LOGITS = Request(("logits",))
 HIDDEN = Request(("hidden",))
 
@@ -97,7 +103,8 @@ class Session:
     def bind(self, request: Request) -> ort.IOBinding:
         """A binding that has k, which kernels read on the host."""
         binding = self.raw.io_binding()
-        binding.bind_cpu_input("top_k", np.array([request.top_k], np.int64))
+        if "top_k" in self.inputs:
+            binding.bind_cpu_input("top_k", np.array([request.top_k], np.int64))
         return binding
 
     def run(self, feed: Mapping[str, np.ndarray], request: Request, outputs: Arrays) -> None:
@@ -105,7 +112,11 @@ class Session:
         place = self.device.memory
         with GPU.shared(self.device.gpu):
             binding = self.bind(request)
-            inputs = {name: ort.OrtValue.ortvalue_from_numpy(feed[name], *place) for name in feed}
+            inputs = {
+                name: ort.OrtValue.ortvalue_from_numpy(feed[name], *place)
+                for name in feed
+                if name in self.inputs
+            }
             for name, value in inputs.items():
                 binding.bind_ortvalue_input(name, value)
             for name, array in zip(request.outputs, outputs, strict=True):

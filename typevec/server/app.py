@@ -79,10 +79,14 @@ def create_app(
         match: str | None = None,
         require: str | None = None,
         show: str | None = None,
+        by_document: bool = False,
     ) -> Response:
         """Links for mentions, names and plain documents."""
         columns = *service.matched(match, require), service.shown(show)
-        options = LinkOptions(top, explain, cosine_only, min_confidence, type, *columns)
+        decisions = None if cosine_only else linker.options.decisions
+        options = LinkOptions(
+            top, explain, cosine_only, min_confidence, type, *columns, by_document, decisions
+        )
         return await answer(request, "link", **vars(options))
 
     @app.post("/explore", openapi_extra=schemas.operation(schemas.EXPLORATION, "types"))

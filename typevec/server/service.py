@@ -61,7 +61,7 @@ class Metrics:
 class Service:
     def __init__(self, linker: Linker, capacity: int) -> None:
         self.linker, self.metrics = linker, Metrics()
-        linker.notices.quiet = True
+        linker.encoder.notices.quiet = True
         size = _BATCHES[linker.encoder.mentions.device.kind]
         self.batcher = Batcher(
             linker.encoder, self._compute, size, capacity, self.metrics.batches.observe
@@ -121,7 +121,12 @@ class Service:
 
     async def answer(self, ask: Ask, rows: Sequence[Row]) -> list[Json]:
         with self.batcher.admitting(rows):
-            slow = dict(ask.options).get("exact") or len(ask.rules or ()) > _MANY_RULES
+            options = dict(ask.options)  # and two callers' documents may have one id
+            slow = (
+                options.get("exact")
+                or options.get("by_document")
+                or len(ask.rules or ()) > _MANY_RULES
+            )
             return await self.batcher.run(ask, rows, slow)
 
     def _compute(

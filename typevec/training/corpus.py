@@ -48,7 +48,7 @@ class Corpus:
 
     def __init__(self, settings: Settings, has_teacher: bool, reject: Reject | None = None) -> None:
         self._settings, self._has_teacher = settings, has_teacher
-        self._sources = [Source(path, "embed", settings.reading) for path in settings.data]
+        self._sources = [Source(path, "marked", settings.reading) for path in settings.data]
         if any(source.is_stream for source in self._sources):
             raise InputError("training reads its data once an epoch, so it needs files")
         self._untyped = 0
@@ -84,7 +84,7 @@ class Corpus:
         ):
             raise InputError("--rival-weight needs entities that share a name or an alias")
         if settings.dev:
-            extra.append(Source(settings.dev, "embed", settings.reading))
+            extra.append(Source(settings.dev, "marked", settings.reading))
             self.development = [
                 e for _, group in self._groups(extra[-1], reject) for e in group if e.types
             ]

@@ -1,6 +1,5 @@
-"""What a user should hear of their input, each thing once."""
+"""What may be amiss with the columns that are matched, or are not."""
 
-import logging
 from collections.abc import Iterator
 
 from typevec.attributes.columns import Values
@@ -8,28 +7,15 @@ from typevec.attributes.values import split_cells
 from typevec.files.fields import FIELDS
 from typevec.linking.batch import Batch
 from typevec.records import KNOWN_ATTRIBUTES, spelling
-
-log = logging.getLogger(__name__)
+from typevec.support.notices import Notices
 
 _HARDLY = 0.1  # of a column's cells
 
 
-class Notices:
-    """A server is `quiet`, since its log would hold its callers' text."""
-
-    def __init__(self) -> None:
-        self.quiet, self._seen = False, set[object]()
-
-    def is_new(self, subject: object) -> bool:
-        if self.quiet or subject in self._seen:
-            return False
-        self._seen.add(subject)
-        return True
-
-    def read(self, batch: Batch) -> None:
-        if len(batch) and batch.catalogue.attributes and self.is_new(batch.matches):
-            for notice in (*_unmatched(batch), *_unshared(batch)):
-                log.warning("%s", notice)
+def advise(batch: Batch, notices: Notices) -> None:
+    if len(batch) and batch.catalogue.attributes and notices.is_new(batch.matches):
+        for notice in (*_unmatched(batch), *_unshared(batch)):
+            notices.say(notice)
 
 
 def _unmatched(batch: Batch) -> Iterator[str]:

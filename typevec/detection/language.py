@@ -1,0 +1,24 @@
+"""Whether a text is one that an English model can read."""
+
+import re
+
+from typevec.names.words import FUNCTION_WORDS, common_words
+
+_SAMPLE, _FEWEST_WORDS = 2000, 4
+_OTHER_SCRIPT = re.compile(r"[^\W\d_a-zA-Z\u00c0-\u024f\u1e00-\u1effα-ω]")
+_LETTER = re.compile(r"[^\W\d_]")
+_LOWER_CASE_WORD = re.compile(r"(?<!\S)[a-z\u00df-\u024f]{2,}(?![^\s.,;:!?])")
+
+
+def is_foreign(text: str) -> bool:
+    """Names say nothing of a language, so only the words in lower case count."""
+    sample, known = text[:_SAMPLE], common_words()
+    if not sample.isascii() and 2 * len(_OTHER_SCRIPT.findall(sample)) > len(
+        _LETTER.findall(sample)
+    ):
+        return True
+    words = _LOWER_CASE_WORD.findall(sample)
+    ranks = [known[word] for word in words if word in known and len(word) > 2]
+    # English that is full of jargon or slang still has its `the` and `with`.
+    is_english = sum(3 if rank < FUNCTION_WORDS else 1 for rank in ranks) >= 0.3 * len(words)
+    return len(words) >= _FEWEST_WORDS and not is_english and not sample.islower()

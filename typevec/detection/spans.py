@@ -1,0 +1,201 @@
+"""The one decision on which spans of a text are mentions, from its tags and a catalogue's matches.
+
+A span's score is its log-odds against no name there. Those without overlap that add up best are taken.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from typevec.model.tagger import FIRST, INNER, LAST, ONLY, OUTSIDE
+from typevec.names.abbreviations import abbreviations
+from typevec.names.characters import Characters, Class
+from typevec.runtime.reading import Layout
+from typevec.support.arrays import ranges
+
+_LONGEST_NAME, _MOST_CHARACTERS = 30, 400  # words, and characters
+_UNLIKELY = -4.0  # a score under which nothing is a candidate
+_A_NAME = 0.0  # added to each span's score
+_A_TERM, _REPEATED = 0.5, 2.5
+_ADDRESS = re.compile(
+    r"(?:https?://|www\.)\S+|(?<![\w.+-])[\w.+-]{0,64}@\w[\w.-]*|(?<![\w.-])[\w.-]{1,100}\.[a-z]{2,4}/\S*"
+)
+_BREAK = re.compile(r"\n\s*\n|\s{9,}")
+
+
+class Matches(NamedTuple):
+    """Where a catalogue's names stand, with what each adds to that span's score.
+
+    A term, such as a disease or a gene, needs no support from the tagger. A match that `is_plain`
+    is written as a name, and is no English word.
+    """
+
+    starts: np.ndarray
+    ends: np.ndarray
+    bonus: np.ndarray
+    is_term: np.ndarray
+    is_plain: np.ndarray
+
+
+def choose(
+    layout: Layout,
+    logits: np.ndarray,
+    matches: Matches | None,
+    is_foreign: np.ndarray,
+    marked: np.ndarray,
+) -> np.ndarray:
+    """[mentions, start and end], rising, with all those `marked`. `is_foreign` has a value a text."""
+    if not len(layout.word_starts):
+        return np.zeros((0, 2), np.int64)
+    words = _Words(layout, logits)
+    is_read = ~is_foreign[layout.text_at(layout.word_starts)]
+    first, last = words.proposed(is_read)
+    found = [(layout.word_starts[first], layout.word_ends[last], words.scores(first, last))]
+    if matches is not None:
+        in_foreign = is_foreign[layout.text_at(matches.starts)]
+        found.append(
+            _matched(words, layout.characters, Matches(*(a[~in_foreign] for a in matches)))
+        )
+        found.append(
+            _by_lookup_alone(layout.characters, Matches(*(a[in_foreign] for a in matches)))
+        )
+    starts, ends, scores = map(np.concatenate, zip(*found, strict=True))
+    kept = (scores > _UNLIKELY) & _is_allowed(layout.characters, starts, ends)
+    starts, ends, scores = starts[kept], ends[kept], scores[kept]
+    chosen = _best(starts, ends, scores)
+    spans = np.c_[starts, ends]
+    scores += _REPEATED * _repeats(layout, spans, chosen)
+    short = _abbreviated(layout, spans[chosen])
+    is_free = _is_allowed(layout.characters, *short.T)
+    first, last = words.touching(*short[is_free].T)
+    spans = np.r_[spans, short[is_free], marked]
+    scores = np.r_[scores, words.at_best(first, last) + _A_TERM, np.full(len(marked), 1e9)]
+    return spans[_best(spans[:, 0], spans[:, 1], scores)]
+
+
+class _Words:
+    def __init__(self, layout: Layout, logits: np.ndarray) -> None:
+        self._layout, own = layout, logits[layout.word_places].astype(np.float64)
+        self._gains = own - own[:, OUTSIDE, None]
+        self._inner = np.append(0, np.cumsum(self._gains[:, INNER]))
+        self._best = np.append(0, np.cumsum(self._gains.max(axis=1)))
+
+    def proposed(self, is_read: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first and last words of the spans that the tags allow."""
+        may = (self._gains - self._gains.max(axis=1, keepdims=True) > 1.5 * _UNLIKELY) & is_read[
+            :, None
+        ]
+        firsts, lasts, only = (np.flatnonzero(may[:, tag]) for tag in (FIRST, LAST, ONLY))
+        at, other = ranges(
+            lasts.searchsorted(firsts + 1), lasts.searchsorted(firsts + _LONGEST_NAME)
+        )
+        return np.r_[only, firsts[at]], np.r_[only, lasts[other]]
+
+    def touching(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        layout = self._layout
+        last = np.maximum(layout.word_starts.searchsorted(ends) - 1, 0)
+        return np.minimum(layout.word_ends.searchsorted(starts, "right"), last), last
+
+    def scores(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        longer = (
+            self._gains[first, FIRST]
+            + self._inner[last]
+            - self._inner[first + 1]
+            + self._gains[last, LAST]
+        )
+        return np.where(first == last, self._gains[first, ONLY], longer) + _A_NAME
+
+    def at_best(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """What no names within these words could pass. It is never under 0."""
+        return self._best[last + 1] - self._best[first]
+
+
+Scored = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def _matched(words: _Words, characters: Characters, matches: Matches) -> Scored:
+    """A sign after a match may be its own, as in `Yahoo!` and `D.C.`, so both ways are scored."""
+    has_sign = np.flatnonzero(characters.among(".!", matches.ends) & ~matches.is_term)
+    which = np.r_[np.arange(len(matches.starts)), has_sign]
+    starts, ends = matches.starts[which], np.r_[matches.ends, matches.ends[has_sign] + 1]
+    first, last = words.touching(starts, ends)
+    as_term = words.at_best(first, last) + _A_TERM * (last - first + 1) ** 1.2
+    as_name = words.scores(first, last) + matches.bonus[which]
+    return starts, ends, np.where(matches.is_term[which], np.maximum(as_term, as_name), as_name)
+
+
+def _by_lookup_alone(characters: Characters, matches: Matches) -> Scored:
+    """The longest matches, but none that is a part of a run of capitalised words."""
+    kept = matches.is_term | matches.is_plain
+    for at in np.flatnonzero(kept & (characters.classes[matches.starts] == Class.UPPER)).tolist():
+        start, end, text = int(matches.starts[at]), int(matches.ends[at]), characters.content
+        before = re.search(r"(\w+)[ -]\Z", text[max(0, start - 40) : start])
+        after = re.match(r"[ -](\w)", text[end : end + 2])
+        kept[at] = not any(word and word[1][0].isupper() for word in (before, after))
+    return matches.starts[kept], matches.ends[kept], (matches.ends - matches.starts)[kept] ** 1.2
+
+
+def _is_allowed(characters: Characters, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    letters = (Class.UPPER, Class.LOWER, Class.CASELESS, Class.DIGIT)
+    allowed = (sum(characters.count(kind, starts, ends) for kind in letters) > 0) & (
+        ends - starts <= _MOST_CHARACTERS
+    )
+    for pattern in (_ADDRESS, _BREAK):
+        barred = np.array([own.span() for own in pattern.finditer(characters.content)]).reshape(
+            -1, 2
+        )
+        allowed &= barred[:, 0].searchsorted(ends) == barred[:, 1].searchsorted(starts, "right")
+    return allowed
+
+
+def _best(starts: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The places of the spans without overlap whose scores add up to most, in the text's order."""
+    order = np.flatnonzero(scores > 0)
+    order = order[np.lexsort((starts[order], ends[order]))]
+    earlier, totals = ends[order].searchsorted(starts[order], "right").tolist(), [0]
+    # Whole numbers, so that the texts before have no bearing on a close call.
+    for before, score in zip(
+        earlier, np.ceil(scores[order] * 1000).astype(int).tolist(), strict=True
+    ):
+        totals.append(max(totals[-1], totals[before] + score))
+    chosen, at = [], len(order)
+    while at:
+        is_taken = totals[at] > totals[at - 1]
+        chosen += [at - 1] * is_taken
+        at = earlier[at - 1] if is_taken else at - 1
+    return order[np.array(chosen[::-1], np.int64)]
+
+
+def _repeats(layout: Layout, spans: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Whether each span is written like another that was chosen in its text, or like its last word."""
+    content, texts = layout.characters.content, layout.text_at(spans[:, 0]).tolist()
+    written = [
+        (text, content[start:end]) for text, (start, end) in zip(texts, spans.tolist(), strict=True)
+    ]
+    seen: dict[tuple[int, str], set[int]] = {}
+    for at in chosen.tolist():
+        text, words = written[at]
+        for own in (words, words.rpartition(" ")[2]) if not words.islower() else ():
+            seen.setdefault((text, own), set()).add(int(spans[at, 1]))
+    ends = spans[:, 1].tolist()
+    return np.array(
+        [own in seen and seen[own] != {end} for own, end in zip(written, ends, strict=True)], bool
+    )
+
+
+def _abbreviated(layout: Layout, chosen: np.ndarray) -> np.ndarray:
+    """Every use of a short form that is defined right after a mention."""
+    content, found = layout.characters.content, list[tuple[int, int]]()
+    ends = chosen[:, 1]
+    before_bracket = ends[layout.characters.among("(", np.minimum(ends + 1, len(content)))]
+    for text in np.unique(layout.text_at(before_bracket)).tolist():
+        start, end = layout.text_starts[text : text + 2].tolist()
+        opening = [content[at + 2 : at + 16] for at in before_bracket.tolist() if start <= at < end]
+        defined = [
+            s for s in abbreviations(content[start:end]) if any(o.startswith(s) for o in opening)
+        ]
+        if defined:
+            pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, defined))})(?!\w)")
+            found += [own.span() for own in pattern.finditer(content, start, end)]
+    return np.array(found, np.int64).reshape(-1, 2)

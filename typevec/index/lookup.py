@@ -1,0 +1,119 @@
+"""Finds a catalogue's names in plain text, and says how much each match speaks for a mention."""
+
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from typevec.detection.spans import Matches
+from typevec.index.catalogue import Catalogue
+from typevec.index.lexicon import LOWER_CASE, TITLE, UPPER_CASE
+from typevec.names.characters import Characters, Class
+from typevec.names.columns import Names
+from typevec.names.text import Text
+from typevec.names.words import FUNCTION_WORDS, common_words, form_of
+from typevec.support.arrays import bounds_of, greatest
+
+_ACRONYM_LETTERS, _FORMS, _SPELLINGS = 5, 8, 8
+_EVERYDAY_WORDS, _BROAD, _SAMPLE = 2000, 0.25, 500
+
+
+class Lookup:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+
+    @cached_property
+    def _chance(self) -> float:
+        """That an everyday word is a name here. In an encyclopaedia, a match says little."""
+        words = [*islice(common_words(), FUNCTION_WORDS, FUNCTION_WORDS + _EVERYDAY_WORDS)]
+        at, _ = self.catalogue.with_keys(Names([*map(form_of, words)]).keys("stems"), 1)
+        return len(np.unique(at)) / len(words) + 0.01
+
+    @cached_property
+    def _has_terms(self) -> bool:
+        """Whether most longer titles go on in lower case, so that a first capital means nothing."""
+        rows = self.catalogue.living_rows()
+        titles = self.catalogue.labels(rows[:: len(rows) // _SAMPLE + 1], "name")
+        longer = [title for title in titles if " " in title]
+        return 2 * sum(map(_ends_in_lower_case, longer)) > len(longer)
+
+    def __call__(self, characters: Characters) -> Matches:
+        text = Text(characters)
+        first, end, keys = text.spans()
+        keys, key = np.unique(keys, return_inverse=True)
+        at, forms = self.catalogue.with_keys(keys, _FORMS)
+        owner, spellings = self.catalogue.spellings(forms, _SPELLINGS)
+        is_found = np.bincount(owner := at[owner], minlength=len(keys))[key] > 0
+        spans, span = np.unique(((first << 32) + end)[is_found], return_inverse=True)
+        first, end, key = spans >> 32, spans & 0xFFFFFFFF, key[is_found]
+        starts, ends = text.starts[first], text.ends[end - 1]
+
+        def total(values: np.ndarray) -> np.ndarray:
+            """Over each span's spellings."""
+            return greatest(span, np.bincount(owner, values, len(keys))[key], len(spans))
+
+        def words(flags: np.ndarray) -> np.ndarray:
+            return (running := bounds_of(flags))[end] - running[first]
+
+        rank, counts = text.vocabulary.ranks[text.word], spellings["count"]
+        is_common = words((rank < 0) & text.is_spelt) + words(text.is_in_code) == 0
+        is_minor = words((rank < 0) | (rank >= FUNCTION_WORDS)) == 0
+        upper, lower, caseless = (
+            characters.count(kind, starts, ends)
+            for kind in (Class.UPPER, Class.LOWER, Class.CASELESS)
+        )
+        is_lower, is_upper = (spellings["flags"] & flag > 0 for flag in (LOWER_CASE, UPPER_CASE))
+        is_listed = self._is_term(spellings, is_lower) & (counts == 0)
+        # Link counts bring in every common noun that anyone has ever linked.
+        is_noun = (total(is_lower & (counts > 0)) > 0) & (upper == 0)
+        is_term = (total(is_listed) > 0) | (caseless > 0)
+        is_term |= (self._chance < _BROAD) & ~is_common & ~is_noun
+
+        in_capitals = (lower == 0) & (upper > 0)
+        is_short = (
+            (upper + lower <= _ACRONYM_LETTERS) & (words(text.is_in_code) == 0) & (caseless == 0)
+        )
+        is_symbol = (
+            is_short & in_capitals & (total(is_upper) > 0) & ~_is_shouted(characters, starts, ends)
+        )
+        is_term |= is_symbol & (self._chance < _BROAD) & (ends - starts > 1)
+        fits = ~is_short | (total(~is_upper) > 0) | is_symbol | (in_capitals & ~is_common)
+        fits &= (upper + lower + caseless > 0) & (~is_minor | is_symbol | (end - first > 1))
+        is_term &= (ends - starts > 1) & (is_symbol | ~(is_short & in_capitals & is_common))
+
+        opens = characters.opens_sentence(starts) & (characters.classes[starts] == Class.UPPER)
+        is_marked = (upper > opens) & (~in_capitals | is_symbol)
+        bonus = (
+            np.where(is_marked, -1.5 * np.log(self._chance), 0)
+            + 0.5 * np.log(end - first) * is_marked
+        )
+        return Matches(
+            starts[fits], ends[fits], bonus[fits], is_term[fits], (is_marked & ~is_common)[fits]
+        )
+
+    def _is_term(self, spellings: np.ndarray, is_lower: np.ndarray) -> np.ndarray:
+        """Whether each is listed as diseases and tools are, and not as a proper name."""
+        if self._has_terms:
+            return spellings["flags"] & UPPER_CASE == 0
+        found = is_lower.copy()
+        if self._chance < _BROAD:
+            at = np.flatnonzero(spellings["flags"] & TITLE)
+            titles = self.catalogue.labels(spellings["row"][at].astype(np.int64), "name")
+            found[at] |= np.array([*map(_ends_in_lower_case, titles)], bool)
+        return found
+
+
+def _ends_in_lower_case(title: str) -> bool:
+    return title.split(" (")[0].rpartition(" ")[2].islower()
+
+
+def _is_shouted(characters: Characters, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Whether the words around are in capitals too."""
+    sides = (
+        (np.maximum(starts - 12, 0), starts),
+        (ends, np.minimum(ends + 12, len(characters.content))),
+    )
+    upper, lower = (
+        sum(characters.count(kind, *side) for side in sides) for kind in (Class.UPPER, Class.LOWER)
+    )
+    return np.logical_and(upper > 3, upper > 2 * lower)

@@ -1,0 +1,22 @@
+"""What a user should hear once a run, however many batches it holds for."""
+
+import logging
+
+log = logging.getLogger(__name__)
+
+
+class Notices:
+    """A server is `quiet`, since its log would tell of its callers' text."""
+
+    def __init__(self) -> None:
+        self.quiet, self._seen = False, set[object]()
+
+    def is_new(self, subject: object) -> bool:
+        if self.quiet or subject in self._seen:
+            return False
+        self._seen.add(subject)
+        return True
+
+    def say(self, notice: str) -> None:
+        if self.is_new(notice):
+            log.warning("%s", notice)
