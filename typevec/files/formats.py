@@ -25,7 +25,8 @@ EXTENSIONS = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "excel"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **{f".{name}": name for name in ("json", "csv", "tsv", "txt")},
+    **{f".{name}": name for name in ("json", "csv", "tsv", "txt", "obo")},
+    **{".ttl": "turtle", ".rdf": "rdfxml", ".owl": "rdfxml", ".nt": "ntriples"},
 }
 FORMATS = (*dict.fromkeys(EXTENSIONS.values()), "unquoted-tsv")
 COMPRESSIONS: dict[str, Callable[[Any, str], Any]] = {
@@ -66,6 +67,14 @@ def read(file: IO[bytes], kind: str, dialect: Dialect) -> Content:
     text = io.TextIOWrapper(file, dialect.encoding, newline="")
     if kind in ("json", "jsonl"):
         return Content(_json(text, may_be_one_object=kind == "json"))
+    if kind == "obo":
+        from typevec.files import obo
+
+        return Content(obo.read(_lines(text), dialect.language))
+    if kind in ("turtle", "rdfxml", "ntriples"):
+        from typevec.files import rdf
+
+        return Content(rdf.read(text, kind, dialect.language))
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     lines = _lines(text)
     top = list(islice(lines, max(HEADER_WITHIN, dialect.header or 0)))

@@ -13,7 +13,6 @@ log = logging.getLogger(__name__)
 
 OBO_PURL = "http://purl.obolibrary.org/obo/"
 SCOPES = ("exact", "narrow", "related", "broad")
-ALIAS_SCOPES = ("exact", "narrow", "related")
 _PURL = re.compile(rf"{re.escape(OBO_PURL)}([A-Za-z][A-Za-z0-9_]*?)_([^_/#]+)")
 _CITATIONS = ("pmid:", "pmcid:", "doi:", "isbn:", "url:", "http:", "https:")
 
@@ -38,11 +37,14 @@ class Term:
         """Those in the language, then in its other regions, then those with no language."""
         main = _main(language)
         found = [
-            (not tag, roles.index(role), tag != language, at, value)
+            (not tag, tag != language, at, value)
             for at, (role, value, tag) in enumerate(self.facts)
             if role in roles and _main(tag) in ("", main)
         ]
         return _distinct(value for *_, value in sorted(found))
+
+    def names(self, language: str) -> list[str]:
+        return _distinct([*self.texts(language, "name"), *self.texts(language, "label")])
 
 
 def short_id(iri: str) -> str:
@@ -70,23 +72,24 @@ def rows(terms: Mapping[str, Term], language: str | None) -> Iterator[tuple[int,
 
     untranslated = 0
     for term_id, term in current.items():
-        if not (names := term.texts(language, "name", "label")):
-            names = (term.texts("en", "name", "label") or term.values("name", "label"))[:1]
+        if not (names := term.names(language)):
+            names = (term.names("en") or term.values("name", "label"))[:1]
             untranslated += 1
+        notes = term.texts(language, "definition") or term.texts(language, "comment")
         xrefs = _distinct(term.values("xref"))
         others = [*term.values("same_as"), *former_ids.get(term_id, ()), *filter(identifies, xrefs)]
         parents = (own for parent in term.values("parent") for own in _successors(parent, terms))
         row = {
             "id": term_id,
             "name": names[0],
-            "description": "".join(term.texts(language, "definition", "comment")[:1]),
-            "aliases": _distinct([*names, *term.texts(language, *ALIAS_SCOPES)], but=names[0]),
+            "description": notes[0] if notes else "",
+            "aliases": _distinct([*names[1:], *term.texts(language, *SCOPES)]),
             "parents": _distinct(parents, but=term_id),
             "same_as": _distinct(others, but=term_id),
             "url": term.url,
             "xrefs": [xref for xref in xrefs if xref not in others],
             **{role: _distinct(term.values(role)) for role in ("namespace", "notation")},
-            **{f"{s}_synonyms": term.texts(language, s) for s in SCOPES if s not in ALIAS_SCOPES},
+            **{f"{s}_synonyms": term.texts(language, s) for s in SCOPES if s != "exact"},
         }
         yield term.row, row
     if untranslated:
