@@ -15,13 +15,26 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 
 
 @click.command()
-@click.argument("dump", type=options.FILE)
+@click.argument("dumps", metavar="DUMP...", type=options.FILE, nargs=-1, required=True)
 @click.option("-o", "--output", type=options.WRITTEN, required=True, help="A new folder.")
+@click.option(
+    "--language", metavar="CODE", help="Of Wikidata's labels. Default: the wiki's, or en."
+)
+@click.option(
+    "--class",
+    "instances_of",
+    metavar="QID",
+    multiple=True,
+    help="Keep the instances of this class and of its subclasses.",
+)
+@click.option(
+    "--subclasses-of", metavar="QID", multiple=True, help="Keep the classes below this one."
+)
 @click.option("--workers", type=options.COUNT, help="Processes that parse. Default: one a core.")
-def prepare(dump: Path, output: Path, workers: int | None) -> None:
-    """Turn a MediaWiki dump into entities and linked passages."""
+def prepare(dumps: tuple[Path, ...], output: Path, **choices: Any) -> None:
+    """Turn a wiki's dump, Wikidata's or both into entities and linked passages."""
     from typevec.jobs.bulk import Status
-    from typevec.training import dump as dumps
+    from typevec.training import dump
 
     status = Status()
     with display.progress("prepare") as report:
@@ -30,7 +43,7 @@ def prepare(dump: Path, output: Path, workers: int | None) -> None:
             status.rows, status.fraction = pages, fraction
             report(status)
 
-        counts = dumps.prepare(dump, output, workers=workers, progress=progress)
+        counts = dump.prepare(dumps, output, **choices, progress=progress)
     click.echo(
         f"Wrote {', '.join(f'{n:,} {what}' for what, n in counts.items())} to {output}", err=True
     )

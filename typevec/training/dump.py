@@ -1,211 +1,217 @@
-"""A MediaWiki dump -> `entities.jsonl.gz` and `passages.jsonl.gz`.
+"""Dumps of a wiki and of Wikidata -> `entities.jsonl.gz` and `passages.jsonl.gz`.
 
-Pages are parsed on all cores. What must be joined across pages waits in SQLite, on the disk.
+They are parsed on all cores. What must be joined across pages and items waits in SQLite, on the disk.
 """
 
 import gzip
-import json
+import logging
 import multiprocessing
 import re
 import sqlite3
-from collections import deque
-from collections.abc import Callable, Iterator
+import zlib
+from codecs import BOM_UTF8
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import closing
-from functools import lru_cache
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from io import BufferedReader
+from lzma import LZMAError
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any
 from xml.etree import ElementTree
 
 import orjson
 
 from typevec.errors import InputError
 from typevec.files.formats import COMPRESSIONS
-from typevec.records import is_blank
 from typevec.support import storage
 from typevec.support.extras import need
-from typevec.support.processes import usable_cores
+from typevec.support.processes import become_worker, usable_cores
+from typevec.training import mediawiki, wikidata
+from typevec.training.joining import Json, Tables
+from typevec.training.wiki import Wiki
 
-_BATCH_CHARACTERS = 400_000
-_DESCRIPTION_WORDS = 200
-_REDIRECT_HOPS = 3
-_HIDDEN = re.compile(
-    r"__HIDDENCAT__"
-    r"|\{\{\s*(hidden ?cat|(maintenance|tracking|monthly clean-up|wikipedia) category)",
-    re.I,
-)
-_MAINTENANCE = re.compile(
-    r"^(all )?(articles?|pages?|wikipedia|wikiproject|cs1|webarchive"
-    r"|use .* (dates|english)|commons category)\b"
-    r"|\b(stubs?|wikidata|articles|disambiguation pages)$|(missing|unknown)( \(living people\))?$",
-    re.I,
-)
-_SCHEMA = """
-PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
-CREATE TABLE entity (title TEXT PRIMARY KEY, description TEXT, categories BLOB);
-CREATE TABLE passage (page TEXT, text TEXT, links BLOB);
-CREATE TABLE redirect (title TEXT PRIMARY KEY, target TEXT) WITHOUT ROWID;
-CREATE TABLE hidden (category TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE alias (title TEXT, words TEXT, count INTEGER, PRIMARY KEY (title, words)) WITHOUT ROWID;
-"""
+log = logging.getLogger(__name__)
 
-Progress = Callable[[int, float], None]  # pages read, and the share of the dump
+_BATCH_SIZE = 400_000  # characters or bytes
+_BUFFER = 1 << 20
+_LANGUAGE_WITHIN = 100_000  # items
 
-
-class Page(NamedTuple):
-    title: str
-    namespace: int
-    redirect: str | None
-    text: str
+Progress = Callable[[int, float], None]  # pages and items read, and the share of the dumps
+Rows = dict[str, list[Any]]
+Reader = Callable[[IO[bytes]], Iterator[tuple[Any, int]]]  # of pages or lines, each with its size
 
 
 def prepare(
-    dump: Path, output: Path, *, workers: int | None = None, progress: Progress = lambda *_: None
+    dumps: Path | Sequence[Path],
+    output: Path,
+    *,
+    language: str | None = None,
+    instances_of: Sequence[str] = (),
+    subclasses_of: Sequence[str] = (),
+    workers: int | None = None,
+    progress: Progress = lambda *_: None,
 ) -> dict[str, int]:
-    """Write the folder whole or not at all, and return how much is in it."""
-    need("mwparserfromhell", "prepare", "`prepare`")
+    """Write the folder whole or not at all, and return how much is in it.
+
+    `language` is that of Wikidata's labels: by default the wiki's, or English.
+    """
     storage.refuse_existing(output)
+    paths = [dumps] if isinstance(dumps, Path) else [*dict.fromkeys(dumps)]
+    parts = [path for path in paths if _is_wiki(path)]
+    of_items = [path for path in paths if path not in parts]
+    filters = [*map(_class_number, instances_of)], [*map(_class_number, subclasses_of)]
+    if not of_items and (language or any(filters)):
+        raise InputError("a language or a class chooses from Wikidata, and no dump of it is given")
+    language = language and language.lower().replace("_", "-")
+    wiki = _common_wiki(parts) if parts else Wiki.wikipedia(language or "en")
+    language = language or wiki.language
+    reading = _Reading(paths, workers or usable_cores(), progress)
     with storage.atomic(output) as folder:
         folder.mkdir()
-        with closing(sqlite3.connect(folder / "pages.sqlite")) as database:
-            database.executescript(_SCHEMA)
-            for tables in _parsed(dump, workers or usable_cores(), progress):
-                for table, rows in tables.items():
-                    if rows:
-                        marks = ", ".join("?" * len(rows[0]))
-                        database.executemany(
-                            f"INSERT OR REPLACE INTO {table} VALUES ({marks})", rows
-                        )
-            counts = _write_passages(database, folder / "passages.jsonl.gz")
-            counts["entities"] = _write_entities(database, folder / "entities.jsonl.gz")
-        (folder / "pages.sqlite").unlink()
+        with closing(sqlite3.connect(folder / "tables.sqlite")) as database, reading.pool:
+            tables = Tables(database, wiki, *filters)
+            for path in of_items:
+                parse = partial(
+                    wikidata.parse,
+                    dump=str(path),
+                    language=language,
+                    site=wiki.name,
+                    needs_page=bool(parts),
+                )
+                for rows in reading.parsed(path, "Wikidata", wikidata.read_lines, parse):
+                    tables.insert(rows)
+                    if reading.count > _LANGUAGE_WITHIN:
+                        _check_language(tables, language)
+            if of_items:
+                _check_language(tables, language)
+            for path in parts:
+                parse = partial(mediawiki.parse, wiki=wiki)
+                for rows in reading.parsed(path, "MediaWiki", mediawiki.read_pages, parse):
+                    tables.insert(rows)
+            tables.find_subclasses()
+            counts = _write(tables, folder, has_wiki=bool(parts), has_items=bool(of_items))
+        (folder / "tables.sqlite").unlink()
+        if not counts["entities"]:
+            lacking = "item of that class or its subclasses" if any(filters) else "article or item"
+            raise InputError(f"the dumps hold no {lacking}")
+    if counts.get("Wikidata ids") == 0:
+        log.warning("No item of Wikidata has a sitelink to any of these pages of %s", wiki.name)
     return counts
 
 
-def _parsed(dump: Path, workers: int, progress: Progress) -> Iterator[dict[str, list[Any]]]:
-    running: deque[Future[dict[str, list[Any]]]] = deque()
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        for namespaces, pages in _batches(dump, progress):
-            running.append(pool.submit(_parse, pages, namespaces))
-            if len(running) > 2 * workers:
+class _Reading:
+    """Reads dumps in this process, and parses them in others."""
+
+    def __init__(self, paths: Sequence[Path], workers: int, progress: Progress) -> None:
+        self.pool = ProcessPoolExecutor(
+            workers, multiprocessing.get_context("spawn"), become_worker
+        )
+        self.count = 0
+        self._workers, self._progress = workers, progress
+        self._done, self._total = 0, sum(path.stat().st_size for path in paths)
+
+    def parsed(
+        self, path: Path, kind: str, read: Reader, parse: Callable[[list[Any]], Rows]
+    ) -> Iterator[Rows]:
+        running: deque[Future[Rows]] = deque()
+        for batch in self._batches(path, kind, read):
+            running.append(self.pool.submit(parse, batch))
+            if len(running) > 2 * self._workers:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+    def _batches(self, path: Path, kind: str, read: Reader) -> Iterator[list[Any]]:
+        batch, size = [], 0
+        with _opened(path, f"{kind} dump") as (file, raw):
+            for value, own in read(file):
+                batch.append(value)
+                self.count, size = self.count + 1, size + own
+                if size > _BATCH_SIZE:
+                    yield batch
+                    self._progress(self.count, (self._done + raw.tell()) / self._total)
+                    batch, size = [], 0
+        self._done += path.stat().st_size
+        yield batch
 
 
-def _batches(dump: Path, progress: Progress) -> Iterator[tuple[dict[str, int], list[Page]]]:
-    namespaces = {"category": 14, "file": 6, "image": 6}
-    pages: list[Page] = []
-    characters = count = 0
-    with dump.open("rb") as raw:
-        file = COMPRESSIONS.get(dump.suffix.lower(), lambda raw, mode: raw)(raw, "rb")
+@contextmanager
+def _opened(path: Path, what: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The content, and the file as it is stored."""
+    with path.open("rb") as raw:
+        decompress = COMPRESSIONS.get(path.suffix.lower())
         try:
-            events = ElementTree.iterparse(file, ("start", "end"))
-            _, root = next(events)
-            if not root.tag.endswith("mediawiki"):
-                raise ValueError(f"its root is <{root.tag}>")
-            for element in (element for event, element in events if event == "end"):
-                tag = element.tag.rpartition("}")[2]
-                if tag == "namespace" and element.text:
-                    namespaces[element.text.lower()] = int(element.attrib["key"])
-                elif tag == "page":
-                    pages.append(_page(element))
-                    root.clear()
-                    count, characters = count + 1, characters + len(pages[-1].text) + 100
-                    if characters > _BATCH_CHARACTERS:
-                        yield namespaces, pages
-                        progress(count, raw.tell() / dump.stat().st_size)
-                        pages, characters = [], 0
-        except (ElementTree.ParseError, EOFError, OSError, ValueError) as error:
+            yield BufferedReader(decompress(raw, "rb"), _BUFFER) if decompress else raw, raw
+        except (
+            ElementTree.ParseError,
+            EOFError,
+            OSError,
+            ValueError,
+            zlib.error,
+            LZMAError,
+        ) as error:
+            raise InputError(f"{path} is not a whole {what}: {error}") from None
+
+
+def _is_wiki(path: Path) -> bool:
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file, and a dump is opened more than once")
+    with _opened(path, "dump") as (file, _):
+        start = file.read(1000).removeprefix(BOM_UTF8).lstrip()[:1]
+    if start not in (b"<", b"[", b"{"):
+        raise InputError(
+            f"{path} is neither a wiki's XML nor Wikidata's JSON, plain or as {', '.join(COMPRESSIONS)}"
+        )
+    return start == b"<"
+
+
+def _common_wiki(parts: Sequence[Path]) -> Wiki:
+    """A part that does not describe its wiki takes another part's word."""
+    need("mwparserfromhell", "prepare", "`prepare`")
+    wikis = {}
+    for path in parts:
+        with _opened(path, "MediaWiki dump") as (file, _):
+            wikis[path] = mediawiki.read_wiki(file)
+    first, wiki = max(wikis.items(), key=lambda pair: (bool(pair[1].name), len(pair[1].namespaces)))
+    for path, other in wikis.items():
+        if other.language != wiki.language or other.name not in ("", wiki.name):
             raise InputError(
-                f"{dump} is not a whole MediaWiki dump: after {count:,} pages, {error}"
-            ) from None
-    yield namespaces, pages
-
-
-def _page(element: ElementTree.Element) -> Page:
-    redirect, revisions = element.find("{*}redirect"), element.findall("{*}revision")
-    return Page(
-        element.findtext("{*}title") or "",
-        int(element.findtext("{*}ns") or 0),
-        None if redirect is None else redirect.get("title", ""),
-        (revisions[-1].findtext("{*}text") or "") if revisions else "",
-    )
-
-
-def _parse(pages: list[Page], namespaces: dict[str, int]) -> dict[str, list[Any]]:
-    """Rows for each table."""
-    from typevec.training.wikitext import normal_title, parse_article
-
-    tables: dict[str, list[Any]] = {"entity": [], "passage": [], "redirect": [], "hidden": []}
-    for page in pages:
-        title = normal_title(page.title)
-        if page.namespace == 14 and _HIDDEN.search(page.text):
-            tables["hidden"].append((normal_title(title.partition(":")[2]),))
-        elif page.namespace == 0 and page.redirect is not None:
-            tables["redirect"].append((title, normal_title(page.redirect)))
-        elif page.namespace == 0 and (article := parse_article(title, page.text, namespaces)):
-            lead = " ".join(p.text for p in article.paragraphs if p.in_lead)
-            lead = re.sub(r" ?\([\s,;]*\)|(?<=\()[\s,;]+", "", lead)  # what a template has left
-            description = " ".join(lead.split()[:_DESCRIPTION_WORDS])
-            tables["entity"].append((title, description, orjson.dumps(article.categories)))
-            tables["passage"] += [
-                (title, p.text, orjson.dumps(p.links)) for p in article.paragraphs if p.links
-            ]
-    return tables
-
-
-def _write_passages(database: sqlite3.Connection, path: Path) -> dict[str, int]:
-    """Links that lead to no entity of this dump are dropped. Aliases are counted on the way."""
-
-    @lru_cache(1 << 18)
-    def resolve(title: str) -> str | None:
-        for _ in range(_REDIRECT_HOPS + 1):
-            if database.execute("SELECT 1 FROM entity WHERE title = ?", (title,)).fetchone():
-                return title
-            found = database.execute(
-                "SELECT target FROM redirect WHERE title = ?", (title,)
-            ).fetchone()
-            if found is None:
-                break
-            (title,) = found
-        return None
-
-    count = "INSERT INTO alias VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
-    passages = links = 0
-    with gzip.open(path, "wb", 3) as file:
-        for page, text, own in database.execute("SELECT * FROM passage"):
-            spans = [(start, end, resolve(target)) for start, end, target in json.loads(own)]
-            mentions = [
-                {"start": s, "end": e, "gold": g}
-                for s, e, g in spans
-                if g and not is_blank(text[s:e])
-            ]
-            if mentions:
-                file.write(orjson.dumps({"page": page, "text": text, "mentions": mentions}) + b"\n")
-                database.executemany(
-                    count, [(m["gold"], text[m["start"] : m["end"]], 1) for m in mentions]
-                )
-                passages, links = passages + 1, links + len(mentions)
-    for (title,) in database.execute("SELECT title FROM redirect"):
-        if target := resolve(title):
-            database.execute(count, (target, title, 0))
-    return {"passages": passages, "links": links}
-
-
-def _write_entities(database: sqlite3.Connection, path: Path) -> int:
-    def is_topic(category: str) -> bool:
-        hidden = database.execute("SELECT 1 FROM hidden WHERE category = ?", (category,)).fetchone()
-        return bool(category) and not hidden and not _MAINTENANCE.search(category)
-
-    entities = 0
-    with gzip.open(path, "wb", 3) as file:
-        for title, description, categories in database.execute("SELECT * FROM entity"):
-            aliases = database.execute("SELECT words, count FROM alias WHERE title = ?", (title,))
-            row = {"name": title, "description": description, "aliases": dict(aliases)}
-            file.write(
-                orjson.dumps(row | {"categories": [*filter(is_topic, json.loads(categories))]})
-                + b"\n"
+                f"{first} is of {wiki.name or wiki.language} and {path} of "
+                f"{other.name or other.language}; prepare one wiki at a time"
             )
-            entities += 1
-    return entities
+    return replace(wiki, name=wiki.name or Wiki.wikipedia(wiki.language).name)
+
+
+def _class_number(given: str) -> int:
+    if not re.fullmatch(r"[Qq]\d{1,12}", given):
+        raise InputError(f"the class {given!r} is not a Wikidata id, such as Q5 for humans")
+    return int(given[1:])
+
+
+def _check_language(tables: Tables, language: str) -> None:
+    if not tables.has_language():
+        raise InputError(
+            f"no item has a label in {language!r}; give the language as Wikidata's code, such as de"
+        )
+
+
+def _write(tables: Tables, folder: Path, has_wiki: bool, has_items: bool) -> dict[str, int]:
+    counts = Counter({"passages": 0, "links": 0} if has_wiki else {})
+    for row in _written(tables.passages(), folder / "passages.jsonl.gz") if has_wiki else ():
+        counts.update(passages=1, links=len(row["mentions"]))
+    for row in _written(
+        tables.pages() if has_wiki else tables.items(), folder / "entities.jsonl.gz"
+    ):
+        counts["entities"] += 1
+        if has_wiki and has_items:
+            counts["Wikidata ids"] += "popularity" in row
+    return counts
+
+
+def _written(rows: Iterable[Json], path: Path) -> Iterator[Json]:
+    with gzip.open(path, "wb", 3) as file:
+        for row in rows:
+            file.write(orjson.dumps(row) + b"\n")
+            yield row

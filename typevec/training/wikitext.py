@@ -1,16 +1,23 @@
 """One page's wikitext -> its running text, with the links in it, and its categories."""
 
 import re
+import unicodedata
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import mwparserfromhell
 from mwparserfromhell import nodes
 
+from typevec.training import templates
+from typevec.training.wiki import TEMPLATES, Wiki
+
 Link = tuple[int, int, str]  # start, end, target
 
 # Unbalanced markup inside these would derail the parse of the text around them.
 _REFERENCES = re.compile(r"<ref\b[^<>]*/>|<ref\b[^<>]*>(?:(?!<ref\b).)*?</ref\s*>", re.S | re.I)
+_COMMENTS = re.compile(r"<!--.*?(-->|\Z)", re.S)
 _INLINE_TAGS = {
     "b",
     "i",
@@ -29,20 +36,9 @@ _INLINE_TAGS = {
     "noinclude",
 }
 _LIST_TAGS = {"li", "dt", "dd"}
-_BACK_MATTER = {
-    "see also",
-    "references",
-    "notes",
-    "external links",
-    "further reading",
-    "bibliography",
-}
-_DISAMBIGUATION = re.compile(
-    r"(.* )?(disambiguation|disambig|dab|disamb|hndis|geodis|set index( article)?|surname|given name)"
-)
-_LIST_TITLE = re.compile(r"(lists?|index|outline|glossary|timeline) of ", re.I)
-_LINK_TRAIL = re.compile(r"[a-z]*")
-_STYLE = re.compile(r"''+|__[A-Z]+__")
+# Scripts in which the letters after a link are the next word, or a particle
+_NO_TRAIL = re.compile(r"[\u0e00-\u11ff\u1780-\u17ff\u3040-\ud7af]")
+_STYLE = re.compile(r"''+|__[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я_]*__")
 _SHORTEST_PARAGRAPH = 40
 
 
@@ -54,10 +50,13 @@ class Paragraph:
 
     def add(self, text: str) -> None:
         text = re.sub(r"\s+", " ", _STYLE.sub("", text))
-        if self.links and self.links[-1][1] == len(self.text):  # [[cat]]s links "cats"
-            start, end, target = self.links[-1]
-            self.links[-1] = start, end + len(_LINK_TRAIL.match(text)[0]), target  # type: ignore[index]
         self.text += text.lstrip() if self.text[-1:] in ("", " ") else text
+
+    def lengthen_link(self, following: str) -> None:
+        """`[[cat]]s` links "cats", and `[[кошк]]и` links "кошки"."""
+        if self.links and self.links[-1][1] == len(self.text):
+            start, end, target = self.links[-1]
+            self.links[-1] = start, end + len([*takewhile(_is_trail, following)]), target
 
 
 @dataclass(frozen=True)
@@ -66,61 +65,68 @@ class Article:
     categories: list[str]
 
 
-def normal_title(title: str) -> str:
-    """As MediaWiki compares them: no section, no underscores, and a capital first."""
-    title = " ".join(title.partition("#")[0].replace("_", " ").split())
-    return title[:1].upper() + title[1:]
-
-
-def parse_article(title: str, wikitext: str, namespaces: dict[str, int]) -> Article | None:
-    """None for a list or a disambiguation page. `namespaces` has each prefix in lower case."""
-    if _LIST_TITLE.match(title) or title.endswith("(disambiguation)") or "__DISAMBIG__" in wikitext:
+def parse_article(title: str, wikitext: str, wiki: Wiki) -> Article | None:
+    """None for a list or a disambiguation page."""
+    wikitext = _REFERENCES.sub("", _COMMENTS.sub("", wikitext))
+    if wiki.calls("titles", title) or "__DISAMBIG__" in wikitext:
         return None
-    code = mwparserfromhell.parse(_REFERENCES.sub("", wikitext), skip_style_tags=True)
-    names = (
-        str(node.name).strip().lower() for node in code.nodes if isinstance(node, nodes.Template)
-    )
-    if any(
-        _DISAMBIGUATION.fullmatch(name) and not name.startswith(("infobox", "for ", "other"))
-        for name in names
-    ):
+    code = _parse(wikitext)
+    names = (_name(node, wiki) for node in code.nodes if isinstance(node, nodes.Template))
+    if any(wiki.calls("disambiguation", name) for name in names):
         return None
-    reader = _Reader(namespaces)
+    reader = _Reader(wiki)
     reader.read(code)
     for paragraph in reader.paragraphs:
         paragraph.text = paragraph.text.rstrip()
     kept = [
         p
         for p in reader.paragraphs
-        if len(p.text) >= _SHORTEST_PARAGRAPH or (p.in_lead and p.text.endswith("."))
+        if len(p.text) >= _SHORTEST_PARAGRAPH or (p.in_lead and p.text.endswith((".", "。")))
     ]
     return Article(kept, list(dict.fromkeys(reader.categories)))
 
 
+def _parse(wikitext: str) -> Any:
+    return mwparserfromhell.parse(wikitext, skip_style_tags=True)
+
+
+def _name(template: Any, wiki: Wiki) -> str:
+    name = " ".join(str(template.name).replace("_", " ").lower().split())
+    prefix, colon, rest = name.partition(":")
+    return rest.strip() if colon and wiki.namespace(prefix) == TEMPLATES else name
+
+
+def _is_trail(letter: str) -> bool:
+    return unicodedata.category(letter) in ("Ll", "Lo", "Mn", "Mc") and not _NO_TRAIL.match(letter)
+
+
 class _Reader:
-    def __init__(self, namespaces: dict[str, int]) -> None:
-        self._namespaces = namespaces
+    def __init__(self, wiki: Wiki) -> None:
+        self._wiki = wiki
         self.paragraphs = [Paragraph(True)]
         self.categories: list[str] = []
         self._in_lead, self._in_back_matter, self._in_list_item = True, False, False
 
     def read(self, code: Any) -> None:
-        for node in code.nodes:
+        own = [None, *code.nodes, None]
+        for before, node, after in zip(own, own[1:], own[2:], strict=False):
             if isinstance(node, nodes.Text):
+                if isinstance(before, nodes.Wikilink) and self._is_prose:
+                    self.paragraphs[-1].lengthen_link(node.value)
                 self._text(node.value)
             elif isinstance(node, nodes.Wikilink):
                 self._link(node)
             elif isinstance(node, nodes.Heading):
                 self._in_lead = False
                 if node.level == 2:
-                    self._in_back_matter = str(node.title).strip().lower() in _BACK_MATTER
+                    self._in_back_matter = self._wiki.calls("back_matter", str(node.title).strip())
                 self.paragraphs.append(Paragraph(False))
             elif isinstance(node, nodes.HTMLEntity):
                 self._add(node.normalize())
             elif isinstance(node, nodes.ExternalLink) and node.title:
-                self._add(node.title.strip_code())
+                self._add(self._words(node.title))
             elif isinstance(node, nodes.Template):
-                self._template(node)
+                self._template(node, after)
             elif isinstance(node, nodes.Tag):
                 name = str(node.tag).lower()
                 self._in_list_item |= name in _LIST_TAGS and bool(node.wiki_markup)
@@ -148,32 +154,28 @@ class _Reader:
                 self._add(" ")
 
     def _link(self, node: Any) -> None:
-        title = node.title.strip_code().strip()
-        prefix, colon, rest = title.partition(":")
-        namespace = self._namespaces.get(prefix.strip().lower()) if colon else None
-        if namespace == 14:
-            self.categories.append(normal_title(rest))
-        if namespace in (6, 14) or (
-            colon and not node.text and re.fullmatch(r"[a-z-]{2,12}", prefix) and rest[:1] != " "
-        ):
-            return  # a picture, a category, or the same page in another language
-        shown = node.text.strip_code() if node.text else title.lstrip(":")
-        words = " ".join(_STYLE.sub("", shown).split())
-        if words and self._is_prose:
+        kind, name = self._wiki.link(self._words(node.title))
+        if kind == "category":
+            self.categories.append(self._wiki.title(name))
+        elif kind != "hidden" and self._is_prose:
+            words = self._words(node.text) if node.text else name
             paragraph = self.paragraphs[-1]
-            paragraph.text += words
-            if namespace is None and (target := normal_title(title.lstrip(":"))):
-                paragraph.links.append(
-                    (len(paragraph.text) - len(words), len(paragraph.text), target)
-                )
+            start, paragraph.text = len(paragraph.text), paragraph.text + words
+            if words and kind == "page" and (target := self._wiki.title(name)):
+                paragraph.links.append((start, len(paragraph.text), target))
 
-    def _template(self, node: Any) -> None:
-        """Most are boxes and notes. These few hold words of the sentence."""
-        name, values = (
-            str(node.name).strip().lower(),
-            [p.value for p in node.params if not p.showkey],
-        )
-        if name in ("convert", "cvt"):
-            self._add(" ".join(value.strip_code().strip() for value in values[:2]))
-        elif name in ("lang", "transl", "nowrap", "nobr", "small") and values:
-            self.read(values[-1])
+    def _words(self, code: Any) -> str:
+        """As they show, with no links."""
+        inner = _Reader(self._wiki)
+        if all(isinstance(node, nodes.Text) for node in code.nodes):
+            inner._add(str(code))
+        else:
+            inner.read(code)
+        return " ".join(word for p in inner.paragraphs for word in p.text.split())
+
+    def _template(self, node: Any, after: Any) -> None:
+        given = {str(own.name).strip(): str(own.value).strip() for own in node.params}
+        if words := templates.expand(_name(node, self._wiki), defaultdict(str, given)):
+            self.read(_parse(f"<nowiki/>{words}"))  # at a line's start, `#` would begin a list
+        elif self.paragraphs[-1].text[-1:].isalnum() and str(after or "")[:1].isalnum():
+            self._add(" ")
