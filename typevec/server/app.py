@@ -1,50 +1,33 @@
 """The routes."""
 
 import time
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
-import orjson
-from fastapi import FastAPI, Query, Request
-from fastapi.responses import JSONResponse, Response
+from fastapi import Query, Request
+from fastapi.responses import Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from typevec import __version__
-from typevec.errors import InputError, ModelError
-from typevec.files.rows import Row
 from typevec.linking.linker import Linker, LinkOptions
-from typevec.model.rules import Rules
-from typevec.server import reconciliation, schemas
+from typevec.server import exploring, reconciliation, schemas
 from typevec.server.batcher import Overloaded, TooLarge
+from typevec.server.bodies import json_list, parsed
 from typevec.server.guard import Access, Guard, Limits, busy
-from typevec.server.service import LARGE_BODY, Ask, Metrics, Service, in_background
-
-Top = Annotated[int, Query(ge=1, le=100)]
-_PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'"
-_EXPLORED_TYPES = 16
-_MANY_RESULTS = 256
+from typevec.server.service import Ask, Metrics, Service
+from typevec.server.web import Top, new_app
 
 
 def create_app(
     linker: Linker, access: Access | None = None, limits: Limits | None = None
 ) -> ASGIApp:
-    limits = limits or Limits()
+    access, limits = access or Access(), limits or Limits()
     service = Service(linker, limits.mentions)
-    # FastAPI's own documentation pages load scripts from elsewhere, and its traces would hold users' text.
-    app = FastAPI(
-        title="typevec",
-        version=__version__,
-        docs_url=None,
-        redoc_url=None,
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-    )
+    app = new_app("explorer.html", service.entities, {TooLarge: 413})
 
     async def answer(request: Request, command: Any, **options: Any) -> Response:
-        rows = await _parsed(request, partial(service.parse, command))
-        return await _json(await service.answer(Ask(command, tuple(options.items())), rows))
+        rows = await parsed(request, partial(service.parse, command))
+        return await json_list(await service.answer(Ask(command, tuple(options.items())), rows))
 
     @app.post("/embed", openapi_extra=schemas.operation(schemas.ROWS, "types"))
     async def embed(
@@ -89,30 +72,6 @@ def create_app(
         )
         return await answer(request, "link", **vars(options))
 
-    @app.post("/explore", openapi_extra=schemas.operation(schemas.EXPLORATION, "types"))
-    async def explore(request: Request) -> Response:
-        """One row's explained links with their types, under trial rules. The explorer page uses it."""
-
-        def parse(body: Any) -> tuple[Rules | None, Row]:
-            if not isinstance(body, dict) or not isinstance(toml := body.get("rules", ""), str):
-                raise InputError(
-                    "the body must be an object with a `row`, and perhaps `rules` in TOML"
-                )
-            command = "link" if linker.has_index else "embed"
-            return Rules.parse(toml) or None, service.parse(command, [body.get("row")])[0]
-
-        rules, row = await _parsed(request, parse)
-        links = []
-        if linker.has_index:
-            links = await service.answer(Ask("link", (("explain", True),), rules), [row])
-            if row.kind == "plain":
-                spans = [{"start": link["start"], "end": link["end"]} for link in links]
-                (row,) = service.parse("embed", [{"text": row.text, "mentions": spans}])
-        typed = await service.answer(Ask("embed", (), rules), [row])
-        for own in typed:
-            own["types"] = dict([*own["types"].items()][:_EXPLORED_TYPES])
-        return await _json([own | link for own, link in zip(typed, links or typed, strict=True)])
-
     @app.get("/health")
     async def health() -> dict[str, Any]:
         entities = len(linker.index) if linker.has_index else None
@@ -128,17 +87,12 @@ def create_app(
         """In Prometheus's text format."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    exploring.add_routes(app, service)
     if linker.has_index:
-        reconciliation.add_routes(app, service)
-    for path, kind in {"/": "html", "/explorer.js": "javascript", "/explorer.css": "css"}.items():
-        app.add_route(
-            path, _static(path[1:] or "index.html", f"text/{kind}"), include_in_schema=False
-        )
-    for error, status in {InputError: 422, ModelError: 422, TooLarge: 413}.items():
-        app.add_exception_handler(error, _refusal(status))
+        reconciliation.add_routes(app, service, access)
     app.add_exception_handler(Overloaded, lambda request, error: busy())
     paths = {getattr(route, "path", "") for route in app.routes}
-    return _Measured(Guard(app, access or Access(), limits), service.metrics, paths)
+    return _Measured(Guard(app, access, limits), service.metrics, paths)
 
 
 class _Measured:
@@ -156,30 +110,3 @@ class _Measured:
             await send(message)
 
         await self._app(scope, receive, noting)
-
-
-async def _parsed(request: Request, parse: Callable[[Any], Any]) -> Any:
-    body = (await request.body()).removeprefix(b"\xef\xbb\xbf")
-    try:
-        return await in_background(len(body) > LARGE_BODY, lambda: parse(orjson.loads(body)))
-    except orjson.JSONDecodeError as error:
-        raise InputError(f"the body is not JSON: {error}") from None
-
-
-async def _json(results: list[Any]) -> Response:
-    def dump() -> bytes:  # a row at a time, so that other threads get their turns
-        return b"[%b]" % b",".join([orjson.dumps(result) for result in results])
-
-    body = await in_background(len(results) > _MANY_RESULTS, dump)
-    return Response(body, media_type="application/json")
-
-
-def _refusal(status: int) -> Callable[[Request, Exception], Response]:
-    return lambda request, error: JSONResponse({"detail": str(error)}, status)
-
-
-def _static(name: str, media_type: str) -> Callable[[Request], Response]:
-    content = (Path(__file__).with_name("static") / name).read_bytes()
-    return lambda request: Response(
-        content, 200, {"Content-Security-Policy": _PAGE_POLICY}, media_type
-    )

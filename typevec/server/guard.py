@@ -12,8 +12,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 # OpenRefine's own page asks the reconciliation service for its manifest and its types.
-_OPENREFINE = ("http://127.0.0.1:3333", "http://localhost:3333")
-_WITHOUT_KEY = ("/", "/explorer.js", "/explorer.css", "/health")
+OPENREFINE = ("http://127.0.0.1:3333", "http://localhost:3333")
+_WITHOUT_KEY = ("/", "/health")
 _ALWAYS_ANSWERED = ("/health", "/metrics")
 
 
@@ -31,6 +31,16 @@ class Access:
     api_key: str | None = None
     local: bool = True
     origins: Sequence[str] = ()
+
+    @property
+    def look_up_path(self) -> str:
+        """What stands in for the key after /reconcile, for suggestions and previews alone.
+
+        OpenRefine adds its own query to those addresses, and shows them as links.
+        """
+        if not self.api_key:
+            return ""
+        return f"/{hmac.new(self.api_key.encode(), b'look-up', 'sha256').hexdigest()[:32]}"
 
 
 def is_loopback(host: str) -> bool:
@@ -56,7 +66,7 @@ class Guard:
         origin = headers.get("origin")
         guests = [
             *self._access.origins,
-            *(_OPENREFINE if scope["path"].startswith("/reconcile") else ()),
+            *(OPENREFINE if scope["path"].startswith("/reconcile") else ()),
         ]
 
         async def marked(message: Message) -> None:
@@ -69,7 +79,12 @@ class Guard:
                     ]
             await send(message)
 
-        if early := self._answer_early(scope, headers, origin in guests):
+        own = f"/reconcile{self._access.look_up_path}/"
+        is_open = hmac.compare_digest(scope["path"][: len(own)].encode(), own.encode())
+        if is_open := is_open and len(scope["path"]) > len(own):
+            scope = {**scope, "path": f"/reconcile/{scope['path'][len(own) :]}"}
+        is_open |= scope["path"] in _WITHOUT_KEY or scope["path"].startswith("/static/")
+        if early := self._answer_early(scope, headers, origin in guests, is_open):
             return await early(scope, receive, marked)
         self._running += 1
         try:
@@ -107,7 +122,9 @@ class Guard:
     def _too_long(self) -> str:
         return f"a body may hold {self._limits.body_bytes:,} bytes"
 
-    def _answer_early(self, scope: Scope, headers: Headers, is_guest: bool) -> Response | None:
+    def _answer_early(
+        self, scope: Scope, headers: Headers, is_guest: bool, is_open: bool
+    ) -> Response | None:
         host, origin, path = headers.get("host", ""), headers.get("origin"), scope["path"]
         if self._access.local and not is_loopback(_hostname(host)):
             return JSONResponse({"detail": "this server answers to localhost only"}, 403)
@@ -121,7 +138,7 @@ class Guard:
                 204,
                 {"Access-Control-Allow-Headers": "Content-Type, Authorization, X-API-Key"},
             )
-        if self._access.api_key and path not in _WITHOUT_KEY and not self._has_key(scope, headers):
+        if self._access.api_key and not is_open and not self._has_key(scope, headers):
             return JSONResponse(
                 {"detail": "send the API key as a bearer token"},
                 401,

@@ -16,6 +16,7 @@ from typevec.jobs.task import searched
 from typevec.linking.linker import Linker
 from typevec.model.rules import Rules
 from typevec.records import spelling
+from typevec.review.entities import Entities
 from typevec.server.batcher import Batcher, Json
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ class Metrics:
 class Service:
     def __init__(self, linker: Linker, capacity: int) -> None:
         self.linker, self.metrics = linker, Metrics()
+        self.entities = Entities(linker.index, listed(linker.options.show))
         linker.encoder.notices.quiet = True
         size = _BATCHES[linker.encoder.mentions.device.kind]
         self.batcher = Batcher(
@@ -72,7 +74,7 @@ class Service:
             [{"mention": "typevec", "candidates": None if linker.has_index else []}], explain=True
         )
 
-    def shown(self, asked: str | None) -> tuple[str, ...]:
+    def shown(self, asked: Listed) -> tuple[str, ...]:
         """The attributes to return: those that the linker shows, or fewer."""
         allowed = listed(self.linker.options.show)
         for name in listed(asked):
@@ -102,6 +104,13 @@ class Service:
         own = self.linker.options
         names = (*listed(own.show), *(match.attribute for match in own.matches))
         return [*dict.fromkeys(map(spelling, names))]
+
+    def types(self, words: str, most: int) -> list[str]:
+        """The types that hold these words, and that no mask drops. Short ones come first."""
+        encoder, words = self.linker.encoder, words.strip().lower()
+        names = encoder.mask.weights if encoder.mask else encoder.types
+        found = [name for name in names if words in name.lower()]
+        return sorted(found, key=lambda own: (not own.lower().startswith(words), len(own)))[:most]
 
     def parse(self, command: str, values: object) -> list[Row]:
         """Errors count rows from 0."""
