@@ -57,6 +57,15 @@ def linking_set(data: Path, name: str) -> list[Json]:
     return rows
 
 
+def same_entities(data: Path) -> Json:
+    """For each title of an entity that has several, the one that stands for all."""
+    return {
+        title: row["name"]
+        for row in read_rows(data / "wikipedia/same.jsonl.gz")
+        for title in row["same"]
+    }
+
+
 def is_development(row: Json) -> bool:
     """The half of the documents on which design choices were made."""
     return zlib.crc32(row["id"].encode()) % 2 == 0

@@ -24,6 +24,11 @@ _TERMS = frozenset(
     "algorithm task field metrics musicgenre literarygenre chemicalcompound chemicalelement "
     "protein enzyme discipline theory musicalinstrument".split()
 )
+_OFFICE = re.compile(
+    r"(\w+ )?(President|Minister|Premier|Chancellor|Governor|Mayor|Secretary|Speaker|General|"
+    r"Justice|Leader|Ambassador|King|Queen)( of | for |$)"
+)
+_NUMBERED = re.compile(r"(-\d+\b)?")
 _UNSURE = 0.7  # the teacher's probability, under which its words are not learnt from
 
 
@@ -48,6 +53,31 @@ def texts_to_teach(data: Path) -> dict[str, list[Json]]:
 
 
 def marked_texts(data: Path, work: Path) -> Iterator[tuple[str, list[Marked]]]:
+    rng = random.Random(1)
+    for name, texts in _from_corpora(data, work):
+        yield name, [*_laid_out(texts, rng)]
+
+
+def _laid_out(texts: list[Marked], rng: random.Random) -> Iterator[Marked]:
+    """Some are wrapped at a margin, and some get a heading or a list of their own names."""
+    for marked in texts:
+        text, chance = marked.text, rng.random()
+        if chance < 0.06:
+            text = re.sub(rf"(.{{{rng.randint(45, 75)},}}?) (?=\S)", "\\1\n", text)
+        elif chance < 0.11 and marked.names:
+            listed, names = "", []
+            for start, end in rng.sample(
+                marked.names, min(len(marked.names), rng.choice([1, 1, 5]))
+            ):
+                names.append((len(listed), len(listed) + end - start))
+                listed += text[start:end] + "\n"
+            listed += rng.choice(["", "\n"])
+            moved = ([(a + len(listed), b + len(listed)) for a, b in own] for own in marked[1:])
+            marked = Marked(text := listed + text, names + next(moved), next(moved))
+        yield marked._replace(text=text)
+
+
+def _from_corpora(data: Path, work: Path) -> Iterator[tuple[str, list[Marked]]]:
     for name, rows in texts_to_teach(data).items():
         taught = teach([row["text"] for row in rows], work)
         join = _with_annotators if name in _ANNOTATED else _with_links
@@ -105,13 +135,20 @@ def _with_links(row: Json, taught: Found) -> Marked:
         is_opening = not text[:start].strip() or text[:start].rstrip()[-1] in ".!?:"
         if not _is_title(words) or (is_opening and words[1:].islower() and not inside):
             continue
+        if _OFFICE.match(words):
+            continue
         if any(a < start or b > end for a, b in inside):  # the editor linked a part of a name
             continue
         if ", " in words and len(inside) > 1:  # a town and its state are two names
             unsure += [(start, end)] * (words.count(" ") > 3)
         elif " " not in words or _is_title(gold.split(" (")[0]) or inside == [(start, end)]:
             links.append((start, end))
-    sure = [(a, b) for a, b, _, chance in taught if chance > _UNSURE]
+    doubted = [(a, b) for a, b, _, chance in taught if chance <= _UNSURE]
+    sure = [
+        (start, _NUMBERED.match(text, end).end())
+        for start, end, *_ in taught
+        if not any(a <= end + 1 and b >= start - 1 for a, b in doubted)  # nor is its neighbour sure
+    ]
     return _joined(text, links, sure, unsure=unsure + [(a, b) for a, b, *_ in taught])
 
 

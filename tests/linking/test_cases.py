@@ -23,9 +23,7 @@ def link(encoder):
     return run
 
 
-@pytest.mark.parametrize(
-    "case", [c for c in CASES if "mention" in c["row"]], ids=lambda c: c["kind"]
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
 def test_names_as_they_are_written(case, link):
     found = link([Entity(**entity) for entity in case["entities"]], [case["row"]])
     linked = {(own.mention, own.entity) for own in found if own.entity}

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from typevec.attributes.values import as_number, places_on_earth, spans, split_cells
 from typevec.names.columns import Names, cosines, hashes, rarity
+from typevec.names.words import Kind as WordKind
 from typevec.names.words import form_of
 from typevec.support.arrays import matching, places
 
@@ -24,6 +25,9 @@ _DISAGREES = 0.01  # how often the right entity has quite another value
 _UNKNOWN = (
     0.3  # the same, if the catalogue has no value like the cell: it may be put in other words
 )
+# Things that are alike share values, so agreement counts for only so much of its weight by chance.
+_SHARED, _RAREST = 0.35, 7
+_OTHER_TEXT, _FEWEST_FREE = 0.05, 30
 _CODE = r"^[^\s\p{Ll}]+$|^\S*\d\S*$"
 
 
@@ -102,7 +106,7 @@ class Column:
         if at.any():
             low, high = values.points[at, 0].T
             found[at] = (high >= self._ends[0, 0]) & (low <= self._ends[1, -1])
-        elif len(self._keys) < 2 * self._counts[0]:  # free text, which is seldom just the same
+        elif self._is_free:
             words = Names(values.forms).features.of(np.arange(len(at)), words_only=True)
             is_known = places(words.ids, self._features[0]) >= 0
             found |= (words.counts @ is_known > 1) & ~values.is_code
@@ -129,7 +133,15 @@ class Column:
         for way, at in ways.items():
             if at.any():
                 weights[at], disagrees[at] = way(ours, theirs, first[at], second[at])
-        return weights, disagrees
+        is_key = is_same & self._is_key(theirs)[second]
+        return np.where(
+            is_key | (weights < 0), weights, _SHARED * np.minimum(weights, _RAREST)
+        ), disagrees
+
+    def _is_key(self, values: Values) -> np.ndarray:
+        """Whether each is a code that picks out its entity, in a column of such codes."""
+        once = self._counts[0]
+        return values.is_code & (self.holders(values) <= 1) & (once > 0.8 * len(self._keys))
 
     @cached_property
     def _counts(self) -> np.ndarray:
@@ -187,20 +199,31 @@ class Column:
     def _by_likeness(
         self, ours: Values, theirs: Values, first: np.ndarray, second: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        features = Names(pa.concat_arrays([ours.forms, theirs.forms])).features
-        ids, counts = self._features
+        names, other = Names(pa.concat_arrays([ours.forms, theirs.forms])), second + len(ours.texts)
+        (ids, counts), features = self._features, names.features
         holders = np.append(counts, 0)[places(features.ids, ids)]
         rarities = rarity(holders, len(self._sample.texts))
-        likeness = cosines(features, rarities, first, second + len(ours.texts)).mean(axis=0)
-        credit = ((likeness - 0.15) / 0.7).clip(0, 1) * ~(
-            ours.is_code[first] & theirs.is_code[second]
+        likeness = cosines(features, rarities, first, other).mean(axis=0)
+        contrasts = np.bincount(
+            names.name, (names.word + 1) * (names.kinds & WordKind.CONTRAST > 0), len(names)
         )
-        # A cell that is itself one of the catalogue's values is no misspelling of another.
         known = self.holders(ours)[first]
-        credit /= 1 + known
-        least = np.log(np.where(known > 0, _DISAGREES, _UNKNOWN))
-        weights = least + credit * (np.minimum(self._agreement(theirs)[second], 7) - least)
-        return weights, (known > 0) | (credit < 0.5)
+        # Two codes, or two of the catalogue's own values such as the Dakotas, are no misspellings.
+        is_other = ours.is_code[first] & theirs.is_code[second]
+        is_other |= (known > 0) & (contrasts[first] != contrasts[other])
+        credit = ((likeness - 0.15) / 0.7).clip(0, 1) * ~is_other
+        least = np.log(np.where(known > 0, _DISAGREES, _OTHER_TEXT if self._is_free else _UNKNOWN))
+        most = np.minimum(self._agreement(theirs)[second], _RAREST) / (1 + known)
+        return least + credit * (most - least), (known > 0) | (credit < 0.5)
+
+    @property
+    def is_categories(self) -> bool:
+        return self.kind == "text" and len(self._keys) >= 2 * self._counts[0]
+
+    @property
+    def _is_free(self) -> bool:
+        """Whether most values stand once, as addresses do and categories do not."""
+        return bool(len(self._keys) < 2 * self._counts[0] and self._counts[0] >= _FEWEST_FREE)
 
     @cached_property
     def _features(self) -> tuple[np.ndarray, np.ndarray]:

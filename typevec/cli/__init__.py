@@ -12,7 +12,17 @@ from typing import Any
 import click
 
 from typevec import __version__
-from typevec.cli import benchmarking, evaluating, indexes, models, options, runs, serving, training
+from typevec.cli import (
+    benchmarking,
+    clustering,
+    evaluating,
+    indexes,
+    models,
+    options,
+    runs,
+    serving,
+    training,
+)
 from typevec.cli.display import printable
 from typevec.errors import KnowledgeBaseError, TypevecError
 from typevec.support.processes import collect_seldom
@@ -72,6 +82,7 @@ def main() -> None:
 
 for _command in (
     *runs.COMMANDS,
+    *clustering.COMMANDS,
     *indexes.COMMANDS,
     *evaluating.COMMANDS,
     *models.COMMANDS,

@@ -71,6 +71,8 @@ def print_results(tables: Iterable["pa.Table"]) -> None:
 
 def _summary(row: dict[str, Any]) -> dict[str, Any]:
     shown = {"id": row["id"], "mention": row["mention"]}
+    if "cluster_size" in row:
+        return shown | {"cluster": row["cluster_name"], "size": row["cluster_size"]}
     if "neighbors" in row:
         ranked = [f"{n['cosine']:.2f} {_named(n)}" for n in row["neighbors"]]
         return shown | {"neighbors": "\n".join(ranked)}

@@ -4,7 +4,7 @@ A span's score is its log-odds against no name there. Those without overlap that
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from typevec.support.arrays import ranges
 _LONGEST_NAME, _MOST_CHARACTERS = 30, 400  # words, and characters
 _UNLIKELY = -4.0  # a score under which nothing is a candidate
 _A_NAME = 0.0  # added to each span's score
-_A_TERM, _REPEATED = 0.5, 2.5
+_A_TERM, _A_WHOLE, _REPEATED = 0.5, 2.0, 2.5
+_SIDES: tuple[Any, ...] = ("left", "right")
 _ADDRESS = re.compile(
     r"(?:https?://|www\.)\S+|(?<![\w.+-])[\w.+-]{0,64}@\w[\w.-]*|(?<![\w.-])[\w.-]{1,100}\.[a-z]{2,4}/\S*"
 )
@@ -27,15 +28,21 @@ _BREAK = re.compile(r"\n\s*\n|\s{9,}")
 class Matches(NamedTuple):
     """Where a catalogue's names stand, with what each adds to that span's score.
 
-    A term, such as a disease or a gene, needs no support from the tagger. A match that `is_plain`
-    is written as a name, and is no English word.
+    A term, such as a disease or a gene, needs no support from the tagger. A match that `is_rare`
+    is no common English word, and so is a term unless the model has a token for it. One that
+    `is_marked` is written as a name, and one that `is_whole` as an entity's title of several words.
     """
 
     starts: np.ndarray
     ends: np.ndarray
     bonus: np.ndarray
     is_term: np.ndarray
-    is_plain: np.ndarray
+    is_rare: np.ndarray
+    is_marked: np.ndarray
+    is_whole: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Matches":
+        return Matches(*(column[which] for column in self))
 
 
 def choose(
@@ -52,16 +59,20 @@ def choose(
     is_read = ~is_foreign[layout.text_at(layout.word_starts)]
     first, last = words.proposed(is_read)
     found = [(layout.word_starts[first], layout.word_ends[last], words.scores(first, last))]
+    terms = np.zeros((0, 2), np.int64)
     if matches is not None:
+        matches = matches.take(_is_allowed(layout.characters, matches.starts, matches.ends))
         in_foreign = is_foreign[layout.text_at(matches.starts)]
-        found.append(
-            _matched(words, layout.characters, Matches(*(a[~in_foreign] for a in matches)))
+        is_known = np.diff(layout.pools(matches.starts, matches.ends)[:, 1:])[:, 0] == 1
+        own = matches._replace(is_term=matches.is_term | (matches.is_rare & ~is_known)).take(
+            ~in_foreign
         )
-        found.append(
-            _by_lookup_alone(layout.characters, Matches(*(a[in_foreign] for a in matches)))
-        )
+        found.append(_matched(words, layout.characters, own))
+        found.append(_by_lookup_alone(layout.characters, matches.take(in_foreign)))
+        terms = np.c_[own.starts, own.ends][own.is_term]
     starts, ends, scores = map(np.concatenate, zip(*found, strict=True))
     kept = (scores > _UNLIKELY) & _is_allowed(layout.characters, starts, ends)
+    kept &= ~_is_inside(starts, ends, terms)
     starts, ends, scores = starts[kept], ends[kept], scores[kept]
     chosen = _best(starts, ends, scores)
     spans = np.c_[starts, ends]
@@ -106,6 +117,11 @@ class _Words:
         )
         return np.where(first == last, self._gains[first, ONLY], longer) + _A_NAME
 
+    def joined(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """If all that the tagger says is that the first and the last word are in names."""
+        edges = (np.minimum(self._gains[at, OUTSIDE + 1 :].max(axis=1), 0) for at in (first, last))
+        return self.at_best(first, last) + 3 * sum(edges)
+
     def at_best(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """What no names within these words could pass. It is never under 0."""
         return self._best[last + 1] - self._best[first]
@@ -117,17 +133,30 @@ Scored = tuple[np.ndarray, np.ndarray, np.ndarray]
 def _matched(words: _Words, characters: Characters, matches: Matches) -> Scored:
     """A sign after a match may be its own, as in `Yahoo!` and `D.C.`, so both ways are scored."""
     has_sign = np.flatnonzero(characters.among(".!", matches.ends) & ~matches.is_term)
-    which = np.r_[np.arange(len(matches.starts)), has_sign]
-    starts, ends = matches.starts[which], np.r_[matches.ends, matches.ends[has_sign] + 1]
-    first, last = words.touching(starts, ends)
+    signed = matches.take(has_sign)._replace(ends=matches.ends[has_sign] + 1)
+    matches = Matches(*map(np.concatenate, zip(matches, signed, strict=True)))
+    first, last = words.touching(matches.starts, matches.ends)
     as_term = words.at_best(first, last) + _A_TERM * (last - first + 1) ** 1.2
-    as_name = words.scores(first, last) + matches.bonus[which]
-    return starts, ends, np.where(matches.is_term[which], np.maximum(as_term, as_name), as_name)
+    as_whole = np.where(matches.is_whole, words.joined(first, last) + _A_WHOLE, -np.inf)
+    as_name = np.maximum(words.scores(first, last), as_whole) + matches.bonus
+    return (
+        matches.starts,
+        matches.ends,
+        np.where(matches.is_term, np.maximum(as_term, as_name), as_name),
+    )
+
+
+def _is_inside(starts: np.ndarray, ends: np.ndarray, outer: np.ndarray) -> np.ndarray:
+    """Whether each span lies within a longer one of `outer`."""
+    outer = outer[np.argsort(outer[:, 0])]
+    reach = np.append(0, np.maximum.accumulate(outer[:, 1]))
+    earlier, no_later = (reach[outer[:, 0].searchsorted(starts, side)] for side in _SIDES)
+    return (earlier >= ends) | (no_later > ends)
 
 
 def _by_lookup_alone(characters: Characters, matches: Matches) -> Scored:
     """The longest matches, but none that is a part of a run of capitalised words."""
-    kept = matches.is_term | matches.is_plain
+    kept = matches.is_term | matches.is_marked
     for at in np.flatnonzero(kept & (characters.classes[matches.starts] == Class.UPPER)).tolist():
         start, end, text = int(matches.starts[at]), int(matches.ends[at]), characters.content
         before = re.search(r"(\w+)[ -]\Z", text[max(0, start - 40) : start])

@@ -53,8 +53,10 @@ def write_halves(
         encoder = BertGraph(b, model, model.spec.bert)
         _head(b, model, _pool(b, encoder.encode()), kept)
         typing, cut, width = b.outputs, encoder.states[-1], len(model.weight("norm.bias"))
-        tags = b.op("Gather", tag(b, tagger, encoder.states), "pooled_tokens")
-        b.output("lower", b.op("Gather", cut, "pooled_tokens"), b.dtype, ["vectors", width])
+        # Each span that FIND is given is one token.
+        tokens = b.op("Gather", "pooled_tokens", b.op("Gather", "spans", np.int64(0), axis=1))
+        tags = b.op("Gather", tag(b, tagger, encoder.states), tokens)
+        b.output("lower", b.op("Gather", cut, tokens), b.dtype, ["vectors", width])
         b.output("tags", b.cast(tags, np.float32), np.float32, ["vectors", TAGS])
         b.save(folder / f"{FIND}.onnx", ["lower", "tags"])
         b.cut(cut, b.input("states", b.dtype.type, ["all", width]))

@@ -161,7 +161,7 @@ def flat_rows(table: pa.Table, header: Sequence[str]) -> Iterator[list[Any]]:
             yield cells(row, before) + types + cells(row, after)
         return
     for row in nested_rows(table):
-        ranked = next(row.pop(name) for name in _RANKED if name in row) or []
+        ranked = next((row.pop(name) for name in _RANKED if name in row), None) or []
         for rank, entry in enumerate(ranked, 2 if row.get("entity", "") is None else 1):
             row |= {
                 _ranked(name, rank): value

@@ -467,6 +467,21 @@ class Index:
         return self._write(old.text(), lambda *_: blocks)
 
 
+def names_alone(entities: Iterable[Entity]) -> Catalogue:
+    """A catalogue without vectors, for which no model is needed."""
+
+    def embed(rows: int, text: Iterator[pa.RecordBatch]) -> Iterator[Block]:
+        zeros = np.zeros((rows, 1), np.float32)
+        yield UnitVectors(zeros.astype(np.int32), zeros, 1), zeros[:, 0]
+
+    batches, parts = _batches(entities), []
+    for first in batches:
+        text = chain([first], islice(batches, SEGMENT_ROWS // TEXT_ROWS - 1))
+        write = partial(write_segment, text=text, embed=embed, shape=(1, 1), exact=True)
+        parts.append(Part(_written(None, write), _NO_ROWS))
+    return Catalogue(parts, 1, 1)
+
+
 def _written(folder: Path | None, write: Callable[[Path], Segment]) -> Segment:
     """Without a folder, a segment lives on as its mapped files alone, and so leaves nothing behind."""
     if folder:

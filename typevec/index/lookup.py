@@ -1,5 +1,6 @@
 """Finds a catalogue's names in plain text, and says how much each match speaks for a mention."""
 
+import re
 from functools import cached_property
 from itertools import islice
 
@@ -15,6 +16,7 @@ from typevec.names.words import FUNCTION_WORDS, common_words, form_of
 from typevec.support.arrays import bounds_of, greatest
 
 _ACRONYM_LETTERS, _FORMS, _SPELLINGS = 5, 8, 8
+_SHORT_TAIL, _QUALIFIED_FORMS = re.compile(r", ([A-Z]{2,3})(?![\w.-]\w|\w)"), 200
 _EVERYDAY_WORDS, _BROAD, _SAMPLE = 2000, 0.25, 500
 
 
@@ -66,30 +68,57 @@ class Lookup:
         is_listed = self._is_term(spellings, is_lower) & (counts == 0)
         # Link counts bring in every common noun that anyone has ever linked.
         is_noun = (total(is_lower & (counts > 0)) > 0) & (upper == 0)
-        is_term = (total(is_listed) > 0) | (caseless > 0)
-        is_term |= (self._chance < _BROAD) & ~is_common & ~is_noun
-
-        in_capitals = (lower == 0) & (upper > 0)
-        is_short = (
-            (upper + lower <= _ACRONYM_LETTERS) & (words(text.is_in_code) == 0) & (caseless == 0)
-        )
-        is_symbol = (
-            is_short & in_capitals & (total(is_upper) > 0) & ~_is_shouted(characters, starts, ends)
-        )
-        is_term |= is_symbol & (self._chance < _BROAD) & (ends - starts > 1)
-        fits = ~is_short | (total(~is_upper) > 0) | is_symbol | (in_capitals & ~is_common)
-        fits &= (upper + lower + caseless > 0) & (~is_minor | is_symbol | (end - first > 1))
-        is_term &= (ends - starts > 1) & (is_symbol | ~(is_short & in_capitals & is_common))
-
+        is_narrow = self._chance < _BROAD
         opens = characters.opens_sentence(starts) & (characters.classes[starts] == Class.UPPER)
-        is_marked = (upper > opens) & (~in_capitals | is_symbol)
-        bonus = (
-            np.where(is_marked, -1.5 * np.log(self._chance), 0)
-            + 0.5 * np.log(end - first) * is_marked
+        in_capitals, is_long = (lower == 0) & (upper > 0), end - first > 1
+        is_short = (upper + lower <= _ACRONYM_LETTERS) & (words(text.is_in_code) + caseless == 0)
+        is_shouted = in_capitals & _is_shouted(characters, starts, ends)
+        is_symbol = is_short & in_capitals & (total(is_upper) > 0) & ~is_shouted
+        fits = ~is_short | (total(~is_upper) > 0) | is_symbol | (in_capitals & ~is_common)
+        fits &= (upper + lower + caseless > 0) & (~is_minor | is_symbol | is_long)
+        fits &= ~(text.is_negated[first] & (upper == 0))
+
+        is_marked = (upper > opens) & ~is_shouted
+        is_rare = is_narrow & ~is_common & ~is_noun
+        is_term = (total(is_listed) > 0) & (is_symbol | ~(is_short & in_capitals & is_common))
+        is_term |= (caseless > 0) | (is_rare & (upper > 0))
+        is_term |= is_narrow & (is_symbol | (is_long & ~is_minor & ~is_noun))
+        is_term &= ends - starts > 1
+        is_whole = is_long & is_marked & (total(spellings["flags"] & TITLE > 0) > 0)
+        is_whole &= (characters.classes[starts] == Class.UPPER) & (
+            characters.classes[text.starts[end - 1]] != Class.LOWER
         )
-        return Matches(
-            starts[fits], ends[fits], bonus[fits], is_term[fits], (is_marked & ~is_common)[fits]
+        bonus = is_marked * (-1.5 * np.log(self._chance) + 0.5 * np.log(end - first))
+        starts -= characters.among(".", starts - 1) & characters.among(" \n(", starts - 2)  # .NET
+        flags = is_term, is_rare, is_marked | (opens & ~is_common), is_whole
+        found = Matches(starts, ends, bonus, *flags).take(fits)
+        return self._with_qualifiers(characters, found)
+
+    def _with_qualifiers(self, characters: Characters, found: Matches) -> Matches:
+        """`Paris, TX` is one name where an entity is called `Paris, Texas`."""
+        text, at = (
+            characters.content,
+            np.flatnonzero(found.is_marked & characters.among(",", found.ends)),
         )
+        tails = [
+            (own, tail) for own in at.tolist() if (tail := _SHORT_TAIL.match(text, found.ends[own]))
+        ]
+        if not tails:
+            return found
+        heads = Names([form_of(text[found.starts[own] : tail.start()]) for own, tail in tails])
+        which, forms = self.catalogue.with_keys(heads.keys("stems"), _QUALIFIED_FORMS)
+        forms, form = np.unique(forms, return_inverse=True)
+        qualifiers = [own.partition(" , ")[2] for own in self.catalogue.forms(forms).to_pylist()]
+        fitting = {
+            tails[own][0]: tails[own][1].end()
+            for own, other in zip(which.tolist(), form.tolist(), strict=True)
+            if re.match(".*".join(tails[own][1][1].lower()), qualifiers[other])
+        }
+        longer = found.take(np.array([*fitting], np.int64))
+        longer = longer._replace(
+            ends=np.array([*fitting.values()], np.int64), is_term=longer.is_marked
+        )
+        return Matches(*map(np.concatenate, zip(found, longer, strict=True)))
 
     def _is_term(self, spellings: np.ndarray, is_lower: np.ndarray) -> np.ndarray:
         """Whether each is listed as diseases and tools are, and not as a proper name."""

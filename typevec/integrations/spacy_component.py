@@ -9,7 +9,7 @@ from typing import Any
 
 from spacy.language import Language
 from spacy.tokens import Doc, Span
-from spacy.util import minibatch
+from spacy.util import filter_spans, minibatch
 
 from typevec.embedding.encoder import ModelOptions
 from typevec.files.results import with_keys
@@ -24,6 +24,7 @@ from typevec.support import storage
 from typevec.support.storage import StrPath
 
 _DEFAULTS = {"kb": None, "model": None, "device": "auto", "precision": "auto", "rules": None}
+LABEL = "NAME"
 _NUMERIC = ["CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"]
 
 
@@ -43,6 +44,8 @@ class Places:
 class TypevecComponent:
     """Sets `kb_id_` (empty for NIL), and on `span._`: `types`, `link_confidence`, `link_candidates`.
 
+    With `find_names` it sets `doc.ents` itself. By default it does so where nothing before it has.
+
     It opens its files on first use, since a saved pipeline says where they are only after that
     pipeline's components have been made.
     """
@@ -54,7 +57,9 @@ class TypevecComponent:
         min_confidence: float | None,
         top_types: int,
         skip_labels: Iterable[str],
+        find_names: bool | None = None,
     ) -> None:
+        self._find_names = find_names
         self._places, self._models, self._min_confidence = places.absolute(), models, min_confidence
         self._top_types, self._skipped = top_types, set(skip_labels)
         for name in ("types", "link_confidence", "link_candidates"):
@@ -63,7 +68,13 @@ class TypevecComponent:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the files for itself."""
-        settings = self._models, self._min_confidence, self._top_types, self._skipped
+        settings = (
+            self._models,
+            self._min_confidence,
+            self._top_types,
+            self._skipped,
+            self._find_names,
+        )
         return type(self), (self._places, *settings)
 
     @cached_property
@@ -104,6 +115,7 @@ class TypevecComponent:
 
     def pipe(self, docs: Iterable[Doc], batch_size: int = 256) -> Iterator[Doc]:
         for batch in minibatch(docs, batch_size):
+            self._set_entities([doc for doc in batch if self._finds_in(doc)])
             spans = [
                 [e for e in doc.ents if e.label_ not in self._skipped and not is_blank(e.text)]
                 for doc in batch
@@ -115,6 +127,19 @@ class TypevecComponent:
                 rows.append(Row(str(at), "spans", mentions, sender=at))
             self._annotate(rows, iter([span for own in spans for span in own]))
             yield from batch
+
+    def _finds_in(self, doc: Doc) -> bool:
+        return not doc.has_annotation("ENT_IOB") if self._find_names is None else self._find_names
+
+    def _set_entities(self, docs: list[Doc]) -> None:
+        found: list[list[Span]] = [[] for _ in docs]
+        rows = (Row(str(at), "plain", [], text=doc.text) for at, doc in enumerate(docs))
+        for row in self.linker.with_names(rows):
+            doc, own = docs[int(row.id)], [m for m in row.items if isinstance(m, Mention)]
+            spans = (doc.char_span(m.start, m.end, LABEL, alignment_mode="expand") for m in own)
+            found[int(row.id)] += filter(None, spans)
+        for doc, own_spans in zip(docs, found, strict=True):
+            doc.ents = filter_spans(own_spans)
 
     def _annotate(self, rows: list[Row], spans: Iterator[Span]) -> None:
         linker = self.linker
@@ -137,9 +162,14 @@ class TypevecComponent:
 
 @Language.factory(
     "typevec",
-    default_config={**_DEFAULTS, "min_confidence": None, "top_types": 10, "skip_labels": _NUMERIC},
-    requires=["doc.ents"],
-    assigns=["token.ent_kb_id"],
+    default_config={
+        **_DEFAULTS,
+        "min_confidence": None,
+        "top_types": 10,
+        "skip_labels": _NUMERIC,
+        "find_names": None,
+    },
+    assigns=["doc.ents", "token.ent_kb_id"],
 )
 def make_component(
     nlp: Language,
@@ -152,8 +182,9 @@ def make_component(
     min_confidence: float | None,
     top_types: int,
     skip_labels: list[str],
+    find_names: bool | None,
 ) -> Any:
     models = ModelOptions(device=device, precision=precision)
     return TypevecComponent(
-        Places(kb, model, rules), models, min_confidence, top_types, skip_labels
+        Places(kb, model, rules), models, min_confidence, top_types, skip_labels, find_names
     )

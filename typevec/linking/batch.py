@@ -74,6 +74,7 @@ class Batch:
     typed: np.ndarray
     inline: Sequence[Entity]
     matches: Sequence[Match] = ()
+    allowance: float = 0  # for look-alikes, where a cell is matched
     hidden: np.ndarray | None = None
     decided: np.ndarray | None = None  # the same for one that must be found
     # What `with_types` adds
@@ -131,6 +132,13 @@ class Batch:
             pieces=np.minimum(pieces, 1),
             gpu=encoder.mentions.device.gpu,
         )
+
+    def unread(self) -> "Batch":
+        """Ready to link with no model, which bare names do not need."""
+        queries = UnitVectors(
+            np.zeros((len(self), 1), "i4"), np.zeros((len(self), 1), "f4"), self.catalogue.types
+        )
+        return replace(self, queries=queries, readable=np.zeros(len(self), bool))
 
     def __len__(self) -> int:
         return len(self.mentions)

@@ -25,6 +25,7 @@ from typevec.linking.decisions import Decisions
 from typevec.linking.documents import by_document
 from typevec.linking.labelled import Golds
 from typevec.linking.links import Link, link_table, to_links
+from typevec.linking.lookalikes import allowance
 from typevec.linking.pairs import Pairs
 from typevec.linking.ranker import Ranker
 from typevec.linking.retrieval import for_cosine, retrieve
@@ -169,6 +170,13 @@ class Linker:
             raise InputError("a mention with no candidates needs a knowledge base: give --kb")
         return row
 
+    def with_names(self, rows: Iterable[Row], decisions: Decisions | None = None) -> Iterator[Row]:
+        """The rows, with the mentions of each plain document found."""
+        if self._lookup.catalogue is not self.index.catalogue:
+            self._lookup = Lookup(self.index.catalogue)
+        marked = None if decisions is None else decisions.marked
+        return self.encoder.with_names(rows, self._lookup if self.has_index else None, marked)
+
     def batches(self, rows: Iterable[Row], options: LinkOptions | None = None) -> Iterator[Batch]:
         """Chunks of rows, of which the model reads the next while this one is being linked.
 
@@ -179,11 +187,8 @@ class Linker:
         # Linking is mostly one thread's work. Small chunks let the other cores embed meanwhile,
         # and large ones let inline entities be embedded once.
         size = max(1, self.encoder.rows_at_once() // (4 if self.has_index else 1))
-        if self._lookup.catalogue is not self.index.catalogue:
-            self._lookup = Lookup(self.index.catalogue)
         rows = rows if self.has_index else map(self.check, rows)
-        marked = None if options.decisions is None else options.decisions.marked
-        documents = sections(self.encoder.with_names(rows, self._lookup, marked))
+        documents = sections(self.with_names(rows, options.decisions))
         cut = chunks(
             documents, lambda own: (text_of(own[0]), sum(map(weight_of, own))), repeat(size)
         )
@@ -193,6 +198,7 @@ class Linker:
         )
         for batch, vectors in self.encoder.pipeline((batch, batch.to_read) for batch in batches):
             advise(batch, self.encoder.notices)
+            batch = replace(batch, allowance=allowance(batch.catalogue, matches, self.model_ranker))
             yield batch.with_types(vectors, self.index, self.encoder)
 
     def table(self, batch: Batch, options: LinkOptions) -> pa.Table:

@@ -60,3 +60,13 @@ def stacked(parts: list[Pairs]) -> Pairs:
     }
     mention, row = (np.concatenate([getattr(p, own) for p in parts]) for own in ("mention", "row"))
     return Pairs(mention, row, columns)
+
+
+class Alone(Pairs):
+    """The same pairs, each as if its mention had no other candidate."""
+
+    def greatest(self, values: np.ndarray, least: float = 0) -> np.ndarray:
+        return np.maximum(values, least).astype(np.float64)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(np.float64)

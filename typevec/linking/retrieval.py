@@ -61,7 +61,7 @@ def retrieve(
         if batch.decided is not None:  # a person outranks `require`
             for own in weights.values():
                 own[(pairs.row == batch.decided[pairs.mention]) & (own == -np.inf)] = np.nan
-        merit += 0.05 * (total := np.nansum([*weights.values()], axis=0))
+        merit += 0.1 * (total := np.nansum([*weights.values()], axis=0))
         pairs, merit = pairs.take(total > -np.inf), merit[total > -np.inf]
     is_kept = pairs["exact"] | pairs["kept"] | batch.given[pairs.mention]
     pairs = pairs.take(is_kept | (ranks(pairs.mention, merit - 9 * is_kept) < _NEAR_ENTITIES))

@@ -47,6 +47,9 @@ class Text:
         self._is_glued = np.append(is_tight[self.starts] & is_tight[self.starts - 1], False)
         self.is_in_code = self._is_glued[:-1] | self._is_glued[1:]
 
+        is_prefix = (own.kinds & Kind.CONTRAST > 0)[self.word] & characters.among("-‐‑–", self.ends)
+        self.is_negated = np.append(False, is_prefix)[:-1]  # by the word before, as in non-small
+
     def spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Runs of tokens with a key of each: (first, end, key)."""
         own, count = self.vocabulary, len(self.word)

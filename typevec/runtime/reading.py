@@ -13,7 +13,8 @@ from typevec.support.arrays import bounds_of, ranges
 
 GAP = "\n\n"  # between two texts
 LOOKS = 3  # what the tagger sees of a token's case and spacing, and the encoder does not
-LOOK_VALUES = 24  # each is one of these rows of its table; row 0 is for special tokens and padding
+_SHORT_LINE = 45
+LOOK_VALUES = 21  # each is one of these rows of its table; row 0 is for special tokens and padding
 
 
 class Layout:
@@ -97,7 +98,11 @@ class Layout:
         before = np.append(0, self._ends)[:-1]
         lines = characters.count(Class.LINE_END, np.minimum(before, self._starts), self._starts)
         is_first = np.diff(self._text, prepend=-1) > 0
-        gaps = [is_first | (lines > 1), lines > 0, self._starts > before, self._goes_on]
+        # A long line may have been wrapped, and a short one was ended.
+        line_ends = np.append(-1, np.flatnonzero(characters.classes == Class.LINE_END))
+        is_short = before - line_ends[line_ends.searchsorted(before) - 1] < _SHORT_LINE
+        gaps = [is_first | (lines > 1), (lines > 0) & is_short, lines > 0]
+        gaps += [self._starts > before, self._goes_on]
         keys = (
             (self._text[self._first] << 40) + (self._ids[self._first] << 8) + (ends - starts) % 256
         )
@@ -107,7 +112,7 @@ class Layout:
         text = self._text[self._first]
         is_mixed = (np.bincount(text, upper) > 0)[text] & (np.bincount(text, lower) > 0)[text]
         elsewhere = np.where(is_mixed, 16 + in_lower + 2 * in_upper, 20)
-        return np.c_[shape[self._word], np.select(gaps, range(10, 14), 14), elsewhere[self._word]]
+        return np.c_[shape[self._word], np.select(gaps, range(10, 15), 15), elsewhere[self._word]]
 
     def pools(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """[spans, window, first place, end place], or -1s for one that no window holds whole."""

@@ -16,6 +16,7 @@ PRIORS = ("popularity column", "attribute nearby")
 _RARE = 3  # entities that have a value, up to which it finds them
 _NAMED = {INSIDE: 5.0, BESIDE: 4.0, NEAR: 2.0}
 _LEFT_OVER = 3.0  # about what a qualifier in the mention costs, where the name does not have it
+_EXCUSED = 0.85
 _POPULARITY = 0.7  # a namesake is meant in proportion to this power of its popularity
 
 
@@ -57,6 +58,15 @@ class Evidence:
             weights[disagrees & match.is_required] = -np.inf
             best = greatest(pair[at], weights[which], len(pairs), -np.inf)
             found[match.label] = np.where(np.bincount(pair[at], minlength=len(pairs)), best, np.nan)
+        # Two sources often file one thing differently, which is the likelier once a rare value agrees.
+        categories = [match.label for match, own in self.cells.items() if own.column.is_categories]
+        others = [
+            np.nan_to_num(own, neginf=0) for label, own in found.items() if label not in categories
+        ]
+        for label in categories if others else ():
+            found[label] *= 1 - _EXCUSED * (np.max(others, axis=0) / 2).clip(0, 1) * (
+                found[label] < 0
+            )
         return found
 
     def favour(self, pairs: Pairs) -> np.ndarray:

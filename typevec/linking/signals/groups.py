@@ -56,7 +56,11 @@ def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
         "types": (in_context & batch.readable[pairs.mention], context.types),
         "document": (np.isin(pairs.mention, batch.longer_names[0]), context.document),
     }
-    for label in (*(match.label for match in batch.matches), *PRIORS):
+    matched = [match.label for match in batch.matches]
+    if batch.allowance:
+        is_compared = np.isfinite([pairs[label] for label in matched]).any(axis=0)
+        pairs.columns["look-alikes"] = np.where(is_compared, -batch.allowance, 0)
+    for label in (*matched, "look-alikes", *PRIORS):
         if label in pairs.columns:
             groups[label] = (np.nan_to_num(pairs[label]) != 0, partial(_weighed, label))
     found = {}
