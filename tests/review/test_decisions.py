@@ -1,6 +1,7 @@
 """Whoever reads labels takes a review's file, and a sheet of results with `gold` filled in."""
 
 import csv
+import datetime
 import json
 import shutil
 from pathlib import Path
@@ -101,3 +102,18 @@ def test_what_is_not_used_is_reported(cli, kb):
     assert all(own in result.stderr for own in ("'gone'", "contradict", "half a line"))
     result = cli("link", "rows.jsonl", "--kb", kb, "--decisions", "rows.jsonl", status=1)
     assert "has no `gold`" in result.stderr
+
+
+def test_a_workbook_is_exported_with_its_cells_as_they_were(encoder, index, tmp_path):
+    (book := openpyxl.Workbook()).active.append(["name", "paid"])
+    book.active.append(["Amazon", paid := datetime.datetime(2024, 3, 1)])
+    book.save(path := tmp_path / "in.xlsx")
+    source, formats = open_input(str(path), ReadOptions(), [])
+    review = Review(
+        Linker(encoder, index), source.rows(), Journal(tmp_path / "d.jsonl"), source.kept
+    )
+    assert review.page()["case"]["cells"][0]["value"] == "2024-03-01"
+    review.decide(review.cases.ids[0], "amazon-river")
+    review.export(path := tmp_path / f"out.{formats[0]}")
+    row = dict(zip(*openpyxl.load_workbook(path).active.values, strict=True))
+    assert (row["entity"], row["decided"], row["paid"]) == ("amazon-river", True, paid)

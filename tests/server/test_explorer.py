@@ -112,7 +112,7 @@ def test_a_key_a_phone_and_a_server_that_comes_back(page, host, encoder, towns):
             expect(page.locator("dialog")).to_contain_text(words)
             page.fill("#key", key)
             page.press("#key", "Enter")
-        expect(page.locator("#answer")).to_contain_text("→ Springfield")
+        expect(page.locator("#answer")).to_contain_text("“Springfield” →")
         page.reload()
         expect(page.locator("#answer")).to_be_in_viewport()
         assert page.evaluate("document.documentElement.scrollWidth") == 375

@@ -35,8 +35,7 @@ def test_properties_are_matched_or_else_context(client):
     assert found["type"] and "*" not in str(found["type"])
     assert best(client, "Springfield", state={"id": "MO"})["id"] == "spr/mo & more?"
     assert best(client, "Springfield", context="a city in Missouri")["id"] == "spr/mo & more?"
-    hidden = [best(client, "Springfield", code=f"secret-{n}")["id"] for n in (1, 2)]
-    assert hidden[0] == hidden[1]
+    assert best(client, "Springfield", code="secret-2") == best(client, "Springfield", x="secret-2")
 
 
 def test_the_server_honours_decisions(client):

@@ -48,7 +48,7 @@ def test_a_sheet_is_reviewed_through_a_crash(page, serve, towns, cli, tmp_path):
 
     with serve(*options, command="review") as (url, process):
         page.goto(url)
-        expect(page.locator("#name")).to_have_text("Springfield")
+        go_to("Springfield")
         expect(page.locator("#row-note")).to_contain_text("2 equal rows")
         page.get_by_label("Choose Springfield (spr-il)").dblclick(delay=150)
         decided(page, 2)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+from rapidfuzz.fuzz import ratio
 
 from typevec.index.index import Index
 from typevec.names.columns import Names
@@ -43,12 +44,14 @@ class Entities:
             entity.name, entity.description, id=entity.id, aliases=entity.aliases, attributes=shown
         )
 
-    def described(self, ids: Sequence[str], given: Iterable[Entity | str] = ()) -> list[Json]:
-        """Those of them that exist, in order. `given` entities came with a mention."""
-        found = {own.id: _about(own) for own in self.whole(ids)}
+    def described(
+        self, ids: Sequence[str], given: Iterable[Entity | str] = (), name: str = ""
+    ) -> list[Json]:
+        """Those of them that exist, in order. `given` entities came with a mention of this `name`."""
+        found = {own.id: _about(own, name) for own in self.whole(ids)}
         for own, types in zip(found.values(), self.types([*found]), strict=True):
             own["types"] = types
-        found |= {own.id: _about(own) for own in given if isinstance(own, Entity)}
+        found |= {own.id: _about(own, name) for own in given if isinstance(own, Entity)}
         return [found[own] for own in ids if own in found]
 
     def types(self, ids: Sequence[str]) -> list[list[tuple[str, float]]]:
@@ -78,7 +81,12 @@ class Entities:
         rows, row = np.unique(np.concatenate([own for own, _ in parts]), return_inverse=True)
         merit = greatest(row, np.concatenate([own for _, own in parts]), len(rows))
         names, asked = catalogue.labels(rows, "name"), {*form_of(words).split()}
-        unexplained = [asked - {*form_of(name).split()} for name in names]
+        unexplained = [
+            set()
+            if name.casefold().startswith(words.casefold())
+            else asked - {*form_of(name).split()}
+            for name in names
+        ]
         for attribute in self.attributes[:_ATTRIBUTES_SEARCHED] if len(asked) > 1 else ():
             for at, value in enumerate(catalogue.attribute(attribute, rows).to_pylist()):
                 if value and unexplained[at]:
@@ -114,8 +122,12 @@ class Entities:
         return rows, np.ones(len(rows))
 
 
-def _about(entity: Entity) -> Json:
+def _about(entity: Entity, like: str) -> Json:
+    """With the commonest aliases, and the one that is most `like` a name."""
     aliases = sorted(entity.aliases, key=lambda alias: -entity.aliases[alias])
+    if like and aliases:
+        likest = max(aliases, key=lambda alias: ratio(alias.casefold(), like.casefold()))
+        aliases.insert(0, aliases.pop(aliases.index(likest)))
     return {
         "id": entity.id,
         "name": entity.name,

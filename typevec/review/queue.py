@@ -25,7 +25,7 @@ from typevec.review.rows import described
 
 View = Literal["doubt", "stake", "decided"]
 
-_BEFORE, _LISTED = 3, 30
+_BEFORE, _LISTED, _LATELY = 20, 60, 50
 
 
 class Review:
@@ -50,22 +50,22 @@ class Review:
         self._rank(links)
         self._golds: dict[int, str | None] = {}
         self._ages = np.full(len(self.cases), -1)  # of each decision
-        self._gone = 0
+        self._gone = set[int]()  # cases whose decision names an entity that is no more
         labels = decisions.by_key(self._columns)
         for case in (case for case, key in enumerate(self.cases.keys) if key in labels):
             try:
                 self._note(case, self._known(case, labels[self.cases.keys[case]]))
             except InputError:
-                self._gone += 1
+                self._gone.add(case)
 
     def _rank(self, links: pa.Table) -> None:
         self._links, first = links, self.cases.first
         self._answers = links["entity"].take(first).to_numpy()
         self._confidence = links["confidence"].to_numpy()[first]
-        self._at_stake = (1 - self._confidence) * self.cases.sizes  # wrong rows to be expected
+        at_stake = (1 - self._confidence) * self.cases.sizes  # wrong rows to be expected
         self._orders = {
             "doubt": np.lexsort((-self.cases.sizes, self._confidence)),
-            "stake": np.argsort(-self._at_stake, kind="stable"),
+            "stake": np.argsort(-at_stake, kind="stable"),
         }
 
     def _known(self, case: int, gold: str | None) -> str | None:
@@ -133,17 +133,18 @@ class Review:
     def progress(self) -> Json:
         """`rows` count every mention, and the others count cases."""
         is_open, sizes = self._ages < 0, self.cases.sizes
-        decided = np.array([*self._golds], np.int64)
-        changed = self._answers[decided] != np.array([*self._golds.values()], object)
+        decided = np.flatnonzero(~is_open)
+        latest = decided[np.argsort(self._ages[decided])[-_LATELY:]].tolist()
+        changed = [self._answers[case] != self._golds[case] for case in latest]
         return {
             "cases": len(self.cases),
             "decided": len(decided),
-            "changed": int(changed.sum()),
+            "lately": len(changed),
+            "changed_lately": sum(changed),
             "doubtful": int((is_open & (self._confidence < SURE)).sum()),
-            "gone": self._gone,
+            "gone": len(self._gone - self._golds.keys()),
             "rows": int(sizes.sum()),
             "rows_decided": int(sizes[decided].sum()),
-            "rows_likely_wrong": round(float(self._at_stake[is_open].sum()), 1),
             "refit": self._refit | {"needs": FEWEST_LABELS},
         }
 
@@ -162,8 +163,9 @@ class Review:
         chances = {own["entity"]: own["confidence"] for own in found}
         if gold := self._golds.get(case):
             chances.setdefault(gold, None)
-        given = as_candidates(self.cases.mention(case).candidates or ())
-        entities = self.entities.described([*chances], [own.entity for own in given])
+        mention = self.cases.mention(case)
+        given = [own.entity for own in as_candidates(mention.candidates or ())]
+        entities = self.entities.described([*chances], given, mention.words)
         return {
             **self._summary(case),
             **described(*self.cases[case], self.linker.options.matches, self.entities.attributes),

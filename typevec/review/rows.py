@@ -38,7 +38,7 @@ def described(row: Row, item: int, matches: Sequence[Match], attributes: Sequenc
     for column, cell in (row.cells or {}).items():
         if spelling(column) not in left_out and cell is not text:
             value, attribute = cell_text(cell), spelt.get(spelling(column))
-            if value and (attribute or value not in (mention.words, text[end + 2 :])):
+            if value and (attribute or value not in (row.id, mention.words, text[end + 2 :])):
                 cells.append(_cell(str(column), value, attribute, False))
     return {
         "id": row.id,

@@ -27,6 +27,7 @@ export function drawRow(row, entity) {
   fill($("name"), marked(row.mention, entity && likest(entity, row.mention)));
   fill($("context"), row.is_name ? row.after : [row.before, h("b", row.mention), row.after]);
   fill($("cells"), row.cells.map((cell) => fact(cell.column, marked(cell.value, theirs(cell)) || h("span.muted", "empty"))));
+  $("row").scrollTop = ($("context").querySelector("b")?.offsetTop ?? 0) - 0.7 * $("row").clientHeight;
 }
 
 export function entityBeside(row, entity, title) {

@@ -34,11 +34,11 @@ function inWords(own, all) {
   const gaps = Object.keys({ ...own.signals, ...theirs }).map((key) => [key, (own.signals[key] ?? 0) - (theirs[key] ?? 0)]);
   const lead = total(gaps.map(([, gap]) => gap));
   const main = gaps.filter(([, gap]) => gap * lead > 0).sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
-  const causes = main.filter(([, gap], at) => at < 2 && gap / main[0][1] > 0.3).map(([key]) => lowered(key));
+  const causes = main.filter(([, gap], at) => at < 2 && gap / main[0][1] > 0.3).map(([key, gap]) => `${lowered(key)} (by ${Math.abs(gap).toFixed(1)})`);
   const isNamesake = rival?.entity_name === own.entity_name;
   const other = isRival ? `${rival.entity_name}${isNamesake ? ` (${rival.entity})` : ""}` : "“no entity”";
   if (Math.abs(lead) < 0.05) return `Nothing tells it from ${other}.`;
-  const standing = `${lead > 0 ? "Ahead of" : "Behind"} ${other}, mainly because of ${causes.join(", and ")}.`;
+  const standing = `${lead > 0 ? "Ahead of" : "Behind"} ${other}, mainly on ${causes.join(" and on ")}.`;
   return isRival && scoreOf(own) < 0 ? `${standing} Its score is under 0, so “no entity” is likelier.` : standing;
 }
 

@@ -127,7 +127,6 @@ function draw() {
     $("undo").ariaDisabled = !work.undos.length;
     $("accept").ariaDisabled = !entity;
     $("reject").ariaDisabled = $("skip").ariaDisabled = !row;
-    $("accept-label").textContent = entity?.id === null ? "Accept “none”" : "Accept";
     $("accept").ariaLabel = `Accept ${entity?.name ?? ""}`;
     if (!row) return drawEnd();
     drawRow(row, entity?.id ? entity : null);
@@ -175,16 +174,18 @@ function drawQueue() {
     return h("li", button(parts, () => act(() => show(0, own.case)), { ariaCurrent: isCurrent, title: own.mention }));
   });
   fill($("queue"), items);
+  const current = $("queue").querySelector('[aria-current="true"]');
+  if (current) $("queue").scrollTop = current.offsetTop - 3 * current.offsetHeight;
   $("listed").textContent = `${number(page.listed)} in this list`;
 }
 
-function drawProgress({ rows, rows_decided, rows_likely_wrong, decided, changed, doubtful, gone, refit }) {
+function drawProgress({ rows, rows_decided, decided, lately, changed_lately, doubtful, gone, refit }) {
   Object.assign($("bar"), { max: rows || 1, value: rows_decided });
   fill(
     $("progress"),
     h("strong", `${number(rows_decided)} of ${counted(rows, "row")} decided`),
-    decided > 0 && ` by ${counted(decided, "decision")}, of which ${number(changed)} changed the answer`,
-    rows_decided < rows && [" · ", h("strong", `${number(doubtful)} doubtful`), ` to go · about ${number(rows_likely_wrong)} of the undecided rows may be wrong`],
+    ` · ${number(doubtful)} doubtful to go`,
+    lately > 1 && ` · ${changed_lately} of your last ${lately} decisions changed the answer`,
     gone > 0 && ` · ${counted(gone, "earlier decision")} named an entity that has gone`,
   );
   $("refit").ariaDisabled = refit.state === "running" || decided < refit.needs;
@@ -235,13 +236,14 @@ const ACTIONS = {
   reject: () => decide(NONE),
   skip: () => show(1),
   back: () => show(-1),
+  first: () => show(0, ""),
   down: () => select(selected + 1),
   up: () => select(selected - 1),
   why: toggleReasons,
   undo,
 };
 const KEYS = { enter: "accept", a: "accept", n: "reject", r: "reject", s: "skip", u: "undo", w: "why" };
-Object.assign(KEYS, { arrowright: "skip", arrowleft: "back", arrowdown: "down", arrowup: "up" });
+Object.assign(KEYS, { home: "first", arrowright: "skip", arrowleft: "back", arrowdown: "down", arrowup: "up" });
 
 document.onkeydown = (event) => {
   const { target, repeat, isComposing, altKey } = event;
@@ -272,7 +274,7 @@ document.addEventListener("click", ({ detail, target }) => {
   }
 });
 
-for (const name of ["accept", "reject", "skip", "undo", "why"]) $(name).onclick = once(() => act(ACTIONS[name]));
+for (const name of ["accept", "reject", "skip", "undo", "why", "first"]) $(name).onclick = once(() => act(ACTIONS[name]));
 $("search").oninput = search;
 const list = () => {
   Object.assign(work, { view: $("view").value, find: $("find").value });
