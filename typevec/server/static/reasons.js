@@ -14,6 +14,7 @@ const PARTS = {
   calibration: "What was learnt from your labels",
   "popularity column": "Its popularity among namesakes",
   "attribute nearby": "Its attributes named nearby",
+  "look-alikes": "How easily the entities are confused",
   decision: "An earlier decision",
 };
 
