@@ -16,6 +16,7 @@ from typevec.training.ranking import fit
 
 STEPS = 5000
 SCORED = ("fuzzy-joins", "abt-buy", "companies", "occupations", "phenotypes")
+SCORED += ("us-towns", "dblp-acm", "restaurants")
 
 parser = argparse.ArgumentParser(description=__doc__)
 for name in ("data", "work"):

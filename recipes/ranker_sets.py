@@ -103,10 +103,11 @@ class Sets:
         yield Set("news", "text", 16, lambda: self._text(self.news[0::2]))
         yield Set("articles", "text", 12, lambda: self._text(self.articles))
         yield Set("passages", "text", 24, self._passages)
-        yield Set("headlines", "text", 9, self._headlines)
+        yield Set("headlines", "text", 16, self._headlines)
         yield Set("news as names", "text", 3, self._news_as_names)
         yield Set("news, no counts", "text", 6, partial(self._uncounted, 1, 1500, 20_000))
         yield Set("news, small catalogues", "text", 10, partial(self._uncounted, 150, 12, 5))
+        yield Set("news, parts of names", "text", 5, self._parts)
         yield Set("namesakes in text", "text", 8, partial(self._among_namesakes, False))
         yield Set("namesakes with notes", "text", 6, partial(self._among_namesakes, True))
         yield from self._both("invented names in text", "text", 4, self._invented)
@@ -449,6 +450,36 @@ class Sets:
                 )
             else:
                 index = self._part(entities)
+            parts.append(collect(Linker(self.encoder, index), rows))
+        return Labelled.concatenate(parts)
+
+    def _parts(self) -> Labelled:
+        """Small catalogues that lack most of a text's names, but have things named by a part of one."""
+        rng, parts = random.Random(14), []
+        for _ in range(100):
+            rows, names = (
+                rng.sample([r for r in self.news[1::2] if len(r["text"]) < 3000], 14),
+                set(),
+            )
+            for row, mention in ((row, m) for row in rows for m in row["mentions"]):
+                words = row["text"][mention["start"] : mention["end"]].lower().split()
+                runs = [
+                    " ".join(words[a:b])
+                    for b in range(len(words) + 1)
+                    for a in range(b)
+                    if b - a < len(words)
+                ]
+                meanings = [
+                    own.most_common(1)[0][0] for run in runs if (own := self._namesakes.get(run))
+                ]
+                names.update(rng.sample(meanings, min(len(meanings), 2)))
+                if (
+                    mention["gold"] in self._places
+                    and zlib.crc32(f"{mention['gold']}{len(parts)}".encode()) % 2
+                ):
+                    names.add(mention["gold"])
+            listed = rng.choice([0, 1])
+            index = self._part([self._curated(name, 0, listed, rng) for name in sorted(names)])
             parts.append(collect(Linker(self.encoder, index), rows))
         return Labelled.concatenate(parts)
 

@@ -17,8 +17,11 @@ from typevec.records import KNOWN_ATTRIBUTES, Mention
 
 KEYS_AN_ENTITY = 8
 _MOST_WORDS, _LONGEST_VALUE, _LONGEST_CODE = 3, 40, 3
+_CLASSES = ("types", "categories")  # they say what a thing is, and the model judges that
 _REACH = 80  # characters on each side
 _WORD = re.compile(r"[^\W_]+(?:\.[^\W_](?![^\W_]))*")
+# No codes or addresses, or a server's callers could test guesses at those that it does not show.
+_WORDS_OR_A_YEAR = r"^\pL[^\d@]+$|^(1[5-9]|20)\d\d$"
 _QUALIFIER = re.compile(r"[,(]")
 
 INSIDE, BESIDE, NEAR = range(3)
@@ -40,10 +43,10 @@ def _key(words: str) -> str:
 def attribute_keys(attributes: pa.MapArray) -> np.ndarray:
     """Hashes of each entity's first short values: uint32 [entities, KEYS_AN_ENTITY], 0 for none."""
     entity = np.repeat(np.arange(len(attributes)), np.diff(attributes.offsets.to_numpy()))
-    is_known = pc.is_in(attributes.keys, pa.array(KNOWN_ATTRIBUTES))
+    is_known = pc.is_in(attributes.keys, pa.array([*KNOWN_ATTRIBUTES, *_CLASSES]))
     cell, value, texts = split_cells(pc.if_else(is_known, "", attributes.items))
     is_short = pc.less_equal(pc.utf8_length(texts), _LONGEST_VALUE)
-    tells = pc.and_(is_short, pc.match_substring_regex(texts, r"\pL.|.\pL|^\d{4,}$"))
+    tells = pc.and_(is_short, pc.match_substring_regex(texts, _WORDS_OR_A_YEAR))
     words = pc.if_else(tells, texts, "").to_pylist()
     keys = short_hashes(pa.array([*map(_key, words)], pa.string()))[value]
     # Each attribute's first value comes before any second one.

@@ -16,8 +16,7 @@ from typevec.support.arrays import ranges
 
 _LONGEST_NAME, _MOST_CHARACTERS = 30, 400  # words, and characters
 _UNLIKELY = -4.0  # a score under which nothing is a candidate
-_A_NAME = 0.0  # added to each span's score
-_A_TERM, _A_WHOLE, _REPEATED = 0.5, 2.0, 2.5
+_A_TERM, _A_WHOLE, _REPEATED, _NO_CAPITAL = 0.5, 2.0, 2.5, 4.0
 _SIDES: tuple[Any, ...] = ("left", "right")
 _ADDRESS = re.compile(
     r"(?:https?://|www\.)\S+|(?<![\w.+-])[\w.+-]{0,64}@\w[\w.-]*|(?<![\w.-])[\w.-]{1,100}\.[a-z]{2,4}/\S*"
@@ -67,6 +66,9 @@ def choose(
         own = matches._replace(is_term=matches.is_term | (matches.is_rare & ~is_known)).take(
             ~in_foreign
         )
+        # A part of a name gains nothing by being in the catalogue, or names would fall apart.
+        is_part = _is_inside(own.starts, own.ends, np.c_[found[0][:2]][_best(*found[0])])
+        own = own._replace(bonus=own.bonus * ~is_part, is_whole=own.is_whole & ~is_part)
         found.append(_matched(words, layout.characters, own))
         found.append(_by_lookup_alone(layout.characters, matches.take(in_foreign)))
         terms = np.c_[own.starts, own.ends][own.is_term]
@@ -89,6 +91,7 @@ class _Words:
     def __init__(self, layout: Layout, logits: np.ndarray) -> None:
         self._layout, own = layout, logits[layout.word_places].astype(np.float64)
         self._gains = own - own[:, OUTSIDE, None]
+        self._gains[:, OUTSIDE + 1 :] -= _NO_CAPITAL * _lacks_capital(layout, self._gains)[:, None]
         self._inner = np.append(0, np.cumsum(self._gains[:, INNER]))
         self._best = np.append(0, np.cumsum(self._gains.max(axis=1)))
 
@@ -115,7 +118,7 @@ class _Words:
             - self._inner[first + 1]
             + self._gains[last, LAST]
         )
-        return np.where(first == last, self._gains[first, ONLY], longer) + _A_NAME
+        return np.where(first == last, self._gains[first, ONLY], longer)
 
     def joined(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """If all that the tagger says is that the first and the last word are in names."""
@@ -125,6 +128,17 @@ class _Words:
     def at_best(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """What no names within these words could pass. It is never under 0."""
         return self._best[last + 1] - self._best[first]
+
+
+def _lacks_capital(layout: Layout, gains: np.ndarray) -> np.ndarray:
+    """Words in lower case that would be names by themselves, in a text whose names have capitals."""
+    characters, starts = layout.characters, layout.word_starts
+    text, tags = layout.text_at(starts), gains.argmax(axis=1)
+    is_upper = characters.count(Class.UPPER, starts, layout.word_ends) > 0
+    is_careful = np.bincount(
+        text, (tags != OUTSIDE) & is_upper & ~characters.opens_sentence(starts)
+    )
+    return (tags == ONLY) & ~is_upper & (is_careful[text] > 0)
 
 
 Scored = tuple[np.ndarray, np.ndarray, np.ndarray]

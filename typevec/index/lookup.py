@@ -83,10 +83,16 @@ class Lookup:
         is_term = (total(is_listed) > 0) & (is_symbol | ~(is_short & in_capitals & is_common))
         is_term |= (caseless > 0) | (is_rare & (upper > 0))
         is_term |= is_narrow & (is_symbol | (is_long & ~is_minor & ~is_noun))
-        is_term &= ends - starts > 1
+        is_term &= (ends - starts > 1) & (words(text.is_spelt) > 0)
+        if not is_narrow and not self._has_terms:
+            is_term &= (caseless > 0) | (words((rank < 0) & text.is_spelt & ~text.is_in_code) > 0)
         is_whole = is_long & is_marked & (total(spellings["flags"] & TITLE > 0) > 0)
         is_whole &= (characters.classes[starts] == Class.UPPER) & (
             characters.classes[text.starts[end - 1]] != Class.LOWER
+        )
+        # A town and its state are two names, but `Washington, D.C.` is one.
+        is_whole &= (words(text.is_mark) == 0) | (
+            characters.count(Class.LOWER, text.starts[end - 1], ends) == 0
         )
         bonus = is_marked * (-1.5 * np.log(self._chance) + 0.5 * np.log(end - first))
         starts -= characters.among(".", starts - 1) & characters.among(" \n(", starts - 2)  # .NET

@@ -21,7 +21,7 @@ from typevec.support.arrays import bounds_of, places, ranges
 WIDTH = 192
 _FEWEST_SYNONYMS, _MOST_NAMES, _MOST_FEATURES = 300, 200_000, 100_000
 _STEPS, _BATCH, _RATE, _SHARPNESS, _DROPPED = 400, 768, 0.012, 12.0, 0.2
-_HELD_OUT, _LEAST_GAIN = 1500, 0.01
+_HELD_OUT, _NEAREST, _LEAST_GAIN = 1500, 25, 0.02
 _BLOCK = 50_000
 
 
@@ -53,7 +53,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def learn_wording(read: Callable[[str], Any]) -> tuple[Arrays, float | None]:
-    """The arrays to store, if it helps, and its gain in accuracy on synonyms that were held out.
+    """The arrays to store, if it helps, and its gain on synonyms that were held out.
 
     Aliases with counts are left out: they record usage, such as a surname, and are no synonyms.
     """
@@ -148,14 +148,30 @@ def _train(
 def _gain(
     wording: Wording, bags: sparse.csr_matrix, owner: np.ndarray, held: np.ndarray, rest: np.ndarray
 ) -> float:
-    """How much more often a held-out alias finds its entity than by TF-IDF alone."""
-    learnt, known, gain = _unit(bags @ wording.vectors), bags[rest].T.tocsr(), 0
+    """The share of TF-IDF's loss on the held-out aliases that goes when the wording is added.
+
+    The loss is that of a softmax over each one's nearest names, with the best weights of a few.
+    """
+    learnt, known, found = _unit(bags @ wording.vectors), bags[rest].T.tocsr(), []
     others = learnt[rest].T
     for part in np.array_split(held, 1 + len(held) // 100):
-        plain = (bags[part] @ known).toarray() / 2
-        for sign, scores in ((-1, plain), (1, plain / 2 + learnt[part] @ others)):
-            gain += sign * int((owner[rest][scores.argmax(axis=1)] == owner[part]).sum())
-    return round(gain / len(held), 4)
+        both = (bags[part] @ known).toarray() / 2, learnt[part] @ others
+        near = np.hstack([np.argpartition(-own, _NEAREST)[:, :_NEAREST] for own in both])
+        near.sort(axis=1)
+        is_new = np.diff(near, prepend=-1) > 0
+        is_right = owner[rest][near] == owner[part, None]
+        found.append([*(np.take_along_axis(own, near, 1) for own in both), is_new, is_right])
+    plain, own, is_new, is_right = np.hstack(found)
+
+    def loss(sharpness: float, share: float) -> float:
+        odds = np.exp(sharpness * ((1 - share) * plain + share * own)) * is_new
+        return -np.log(0.01 + (odds * is_right).sum(axis=1) / odds.sum(axis=1)).mean() + 0.01
+
+    before, after = (
+        min(loss(sharpness, share) for sharpness in (6, 9, 13, 19, 27) for share in shares)
+        for shares in ([0], [0.25, 0.5, 0.75, 1])
+    )
+    return round(float(1 - after / before), 4)
 
 
 def _search(centres: np.ndarray, random: np.random.Generator) -> Any:

@@ -177,6 +177,10 @@ class Batch:
         return np.array([len(words) < 12 and words.isupper() for words in self.spelt_out], bool)
 
     @cached_property
+    def in_lower_case(self) -> np.ndarray:
+        return np.array([*map(str.islower, self.spelt_out)], bool)
+
+    @cached_property
     def forms(self) -> list[str]:
         return [*map(form_of, self.spelt_out)]
 

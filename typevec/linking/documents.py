@@ -16,13 +16,13 @@ def by_document(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """
     waiting: list[pa.Table] = []
     for table in tables:
-        table = table.filter(table["entity"].is_valid())
+        table, about = table.filter(table["entity"].is_valid()), table.schema.metadata
         table = table.rename_columns(
             ["input_count" if n.casefold() == "count" else n for n in table.column_names]
         )
         at = table.column_names.index("candidates")
         table = table.add_column(at, "count", pa.array(np.ones(len(table), np.int64)))
-        whole = pa.concat_tables([*waiting, table]).combine_chunks()
+        whole = pa.concat_tables([*waiting, table]).combine_chunks().replace_schema_metadata(about)
         keys = [_numbers(whole[name]) for name in ("id", "file") if name in whole.column_names]
         document = np.cumsum(np.diff(keys, prepend=-1).any(axis=0))
         _, first, group = np.unique((document << 32) + _numbers(whole["entity"]), True, True)

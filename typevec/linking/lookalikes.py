@@ -13,7 +13,7 @@ from typevec.linking.batch import Batch
 from typevec.linking.pairs import Alone, Pairs
 from typevec.linking.ranker import Groups, Ranker
 from typevec.linking.retrieval import retrieve
-from typevec.linking.signals.groups import measure
+from typevec.linking.signals.groups import is_twin, measure
 from typevec.records import Mention
 from typevec.support.arrays import greatest
 
@@ -64,7 +64,6 @@ def _measured(catalogue: Catalogue, matches: Sequence[Match], ranker: Ranker) ->
     rows = rows[:: len(rows) // _SAMPLE + 1]
     pairs, scores, _ = among_others(catalogue, rows, matches, ranker)
     # An entity that is listed twice is no look-alike, and nothing could tell the two apart.
-    agrees = np.all([~(pairs[match.label] < 0) for match in matches], axis=0)
-    scores[pairs["same letters"] & agrees] = -np.inf
+    scores[is_twin(pairs, matches)] = -np.inf
     best = greatest(pairs.mention, scores, len(rows), -_MOST)
     return float(np.clip(np.quantile(best, 1 - _MISTAKEN), 0, _MOST).round(2))

@@ -70,3 +70,16 @@ class Alone(Pairs):
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return values.astype(np.float64)
+
+
+class Agreeing(Pairs):
+    """The same pairs, where a namesake whose cells fit (its column `agrees`) has only such rivals."""
+
+    def greatest(self, values: np.ndarray, least: float = 0) -> np.ndarray:
+        own = super().greatest(np.where(self["agrees"], values, least), least)
+        return np.where(self["agrees"], own, super().greatest(values, least))
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.where(
+            self["agrees"], super().total(values * self["agrees"]), super().total(values)
+        )

@@ -8,7 +8,7 @@ import pyarrow as pa
 from typevec.index.lexicon import INITIALS, TITLE, spellings_of
 from typevec.index.segment import to_text
 from typevec.linking.batch import Batch
-from typevec.linking.pairs import Pairs, pair_keys, stacked
+from typevec.linking.pairs import Agreeing, Pairs, pair_keys, stacked
 from typevec.linking.signals.columns import Evidence
 from typevec.linking.signals.context import shared_keywords
 from typevec.names.columns import Names, cosines
@@ -18,6 +18,7 @@ MOST_NAMESAKES = 10_000  # that are looked at, the most linked first
 _NAMESAKES, _NEAR_FORMS, _NEAR_ENTITIES, _OF_A_FORM = 24, 16, 10, 3  # that are kept
 _HOLDING_FORMS, _HOLDING, _BY_WORDING, _BY_TYPE, _TYPE_EFFORT = 48, 4, 6, 3, 0.25
 _PAIRS_AT_ONCE = 100_000
+_DISAGREEING = -2  # in all columns together
 _WIDER = 3  # the search for near names, where columns can choose among them
 
 Favour = Callable[[Pairs], np.ndarray]
@@ -62,13 +63,14 @@ def retrieve(
             for own in weights.values():
                 own[(pairs.row == batch.decided[pairs.mention]) & (own == -np.inf)] = np.nan
         merit += 0.1 * (total := np.nansum([*weights.values()], axis=0))
+        pairs.columns["agrees"] = (total > _DISAGREEING) & pairs["exact"]
         pairs, merit = pairs.take(total > -np.inf), merit[total > -np.inf]
     is_kept = pairs["exact"] | pairs["kept"] | batch.given[pairs.mention]
     pairs = pairs.take(is_kept | (ranks(pairs.mention, merit - 9 * is_kept) < _NEAR_ENTITIES))
     pairs.columns["cosine"] = batch.cosines(pairs.mention, pairs.row)
     pairs.columns["name key"] = names.keys("stems")[pairs["form"]] * ~pairs["exact"]
     pairs.columns |= evidence.priors(pairs)
-    return pairs, names
+    return Agreeing(**vars(pairs)) if batch.matches else pairs, names
 
 
 def for_cosine(batch: Batch, pairs: Pairs) -> Pairs:

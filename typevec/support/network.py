@@ -8,7 +8,7 @@ import numpy as np
 # A product of so few rows runs on the caller's thread. BLAS's own threads would spin on the cores
 # that the model needs.
 _ROWS = 32
-_DECAY = 0.5
+_DECAY = 1.2
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,10 @@ class Evidence:
         found[PRIORS[0]] = _shared_out(
             _POPULARITY * np.maximum(fame - least, 0), group, known + nearby
         )
-        found[PRIORS[1]] += _LEFT_OVER * (named == _NAMED[INSIDE]) * ~pairs["exact"]
+        has_namesakes = np.bincount(group)[group] > 1
+        found[PRIORS[1]] += _LEFT_OVER * (
+            (named == _NAMED[INSIDE]) & has_namesakes & ~pairs["exact"]
+        )
         return {label: own for label, own in found.items() if own.any()}
 
     def _named(self, pairs: Pairs) -> np.ndarray:

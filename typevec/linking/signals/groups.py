@@ -1,11 +1,12 @@
 """All the signals of some pairs, in the groups that an explanation shows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from typevec.attributes.matches import Match
 from typevec.index.lexicon import LOWER_CASE, TITLE, UPPER_CASE
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs, pair_keys
@@ -59,7 +60,9 @@ def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
     matched = [match.label for match in batch.matches]
     if batch.allowance:
         is_compared = np.isfinite([pairs[label] for label in matched]).any(axis=0)
-        pairs.columns["look-alikes"] = np.where(is_compared, -batch.allowance, 0)
+        pairs.columns["look-alikes"] = np.where(
+            is_compared & ~is_twin(pairs, batch.matches), -batch.allowance, 0
+        )
     for label in (*matched, "look-alikes", *PRIORS):
         if label in pairs.columns:
             groups[label] = (np.nan_to_num(pairs[label]) != 0, partial(_weighed, label))
@@ -70,6 +73,12 @@ def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
             values = np.array([*signals.values()], np.float32).T
             found[label] = Group(applies, (*signals,), values if applies.all() else values[applies])
     return found
+
+
+def is_twin(pairs: Pairs, matches: Sequence[Match]) -> np.ndarray:
+    """Whether the names are the same, and no matched column speaks against the pair."""
+    against = np.any([pairs[match.label] < 0 for match in matches], axis=0)
+    return pairs["same letters"] & ~against
 
 
 def _weighed(label: str, batch: Batch, pairs: Pairs) -> Signals:
@@ -90,7 +99,7 @@ def _name(names: Names, batch: Batch, pairs: Pairs) -> Signals:
     closeness = np.exp(8 * (pairs["trigrams"] - pairs.greatest(pairs["trigrams"])))
     is_title, is_upper, is_lower = (pairs["flags"] & f > 0 for f in (TITLE, UPPER_CASE, LOWER_CASE))
     is_short, is_acronym = signals["mention's length"] < np.log(7), batch.is_acronym[pairs.mention]
-    in_lower_case = np.array([*map(str.islower, batch.spelt_out)])[pairs.mention]
+    in_lower_case = batch.in_lower_case[pairs.mention]
     return signals | {
         "rivals as close": np.log(pairs.total(closeness)),
         "title": is_title,
