@@ -461,7 +461,7 @@ class Sets:
                 rng.sample([r for r in self.news[1::2] if len(r["text"]) < 3000], 14),
                 set(),
             )
-            for row, mention in ((row, m) for row in rows for m in row["mentions"]):
+            for row, mention in [(own, m) for own in rows for m in own["mentions"]]:
                 words = row["text"][mention["start"] : mention["end"]].lower().split()
                 runs = [
                     " ".join(words[a:b])

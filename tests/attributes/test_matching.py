@@ -10,7 +10,7 @@ from support import read_csv, read_jsonl, write_jsonl
 
 from typevec import Candidate, Entity, Index, Linker, Mention, TypevecError
 from typevec.attributes.columns import Column, Values
-from typevec.attributes.values import as_number
+from typevec.attributes.values import as_counts, as_number
 from typevec.linking.calibration import calibrate
 
 TOWNS = """Name,ID,State,Population,URL,Same As,Secret
@@ -86,7 +86,18 @@ def test_free_text_may_be_put_in_other_words():
 
 @pytest.mark.parametrize(
     ("text", "number"),
-    [("1,234", 1234), ("1 234.5", 1234.5), ("3,5", 3.5), ("00501", 501), ("−2", -2), ("12%", 12)],
+    [
+        ("1,234", 1234),
+        ("1.234,5", 1234.5),
+        ("1.234.567", 1234567),
+        ("0,125", 0.125),
+        ("1.18e4", 11800),
+        ("1 234.5", 1234.5),
+        ("3,5", 3.5),
+        ("00501", 501),
+        ("−2", -2),
+        ("12%", 12),
+    ],
 )
 def test_numbers_as_they_are_written(text, number):
     assert as_number(text) == number
@@ -271,3 +282,15 @@ def test_any_cell_can_be_an_attribute(encoder, caplog):
         "title": "Dr",
     }
     assert index["Ada"].attributes == expected and not caplog.text
+
+
+def test_another_year_is_ruled_out_however_near(linker_of):
+    films = [Entity("Dune", id=str(year), attributes={"year": year}) for year in (1984, 2020, 1950)]
+    rows = [{"name": "Dune", "year": year} for year in (2021, "2020-10-22", None)]
+    found = linker_of(films).link(rows, require="year")
+    assert [len(own.candidates) for own in found] == [0, 1, 3] and found[1].entity == "2020"
+
+
+def test_points_between_thousands_are_told_by_their_column():
+    assert as_counts(["850", "11.800", ""])[:2].tolist() == [850, 11800]
+    assert as_counts(["0.5", "11.800"]).tolist() == [0.5, 11.8]

@@ -13,7 +13,7 @@ from typevec.runtime.reading import Layout
 from typevec.training.tagging import Marked, TaggerNetwork, fit_tagger, read_steps
 
 NEWS = "Angela Merkel met the Winnipeg Police Service on Monday. Later, Merkel flew to Zorbania."
-GERMAN = "Die Kanzlerin reiste gestern nach Paris und danach weiter nach Neu Dallas, wie ein Sprecher mitteilte."
+GERMAN = "Die Kanzlerin reiste gestern nach Zürich und danach weiter nach Neu Dallas, wie ein Sprecher mitteilte."
 
 
 def words(mentions):
@@ -142,7 +142,7 @@ def test_plain_text_is_linked_as_a_reader_would(encoder):
             "Patients with hepatosplenomegaly, brachydactyly and thrombocytopenia were genotyped.",
             False,
         ),
-        ("omg lol gonna watch Kick-Ass tonite wiv u", False),
+        ("omg lol gonna watch Kick-Ass with u tonite", False),
         ("Zürich, São Paulo and 東京", False),
     ],
 )
@@ -155,8 +155,8 @@ def test_foreign_text_is_linked_by_lookup_alone_and_told_once(cli, kb, tmp_path)
         (tmp_path / f"{name}.txt").write_text(GERMAN)
     said = cli("link", "*.txt", "--kb", kb)
     assert [(own["id"], own["mention"]) for own in read_jsonl(said.stdout)] == [
-        ("a.txt", "Paris"),
-        ("b.txt", "Paris"),
+        ("a.txt", "Zürich"),
+        ("b.txt", "Zürich"),
     ]
     assert said.stderr.count("does not read as English") == 1
 

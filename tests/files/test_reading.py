@@ -171,7 +171,6 @@ def test_columns_can_be_named_and_joined(tmp_path):
         ('{"text": "abc", "mention": "bc", "start": 0, "end": 2}', "from 0 to 2 is 'ab'"),
         ('{"text": "abc", "mentions": [{"start": 0, "end": 1}, 3]}', "mention 2"),
         ('{"name": " ", "description": "x"}', "name is empty"),
-        ('{"text": "abc"}', "no mention"),
         ('{"body": "abc"}', "--column"),
         ('{"mention": "a", "candidates": [{"id": "x", "prior": -1}]}', "from 0 up"),
         ('{"mention": "a", "id": 123456789012345678901234}', "lost digits"),
@@ -253,3 +252,9 @@ def test_any_row_is_valid_or_an_input_error(rows, purpose):
         assert all(
             (item.words if isinstance(item, Mention) else item.name).strip() for item in row.items
         )
+
+
+def test_a_plain_document_is_refused_where_mentions_must_be_marked(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "abc"}\n')
+    with pytest.raises(InputError, match="a.jsonl, row 1: .*no mention"):
+        list(Source(tmp_path / "a.jsonl", "marked").rows())

@@ -78,3 +78,8 @@ def test_the_nil_names_of_a_text_grow_the_catalogue(cli, index, kind):
     assert [
         row["entity"] for row in read_jsonl(cli("link", "texts.jsonl", "--kb", "kb").stdout)
     ] == [new, "brazil"] * 2
+
+
+def test_a_run_of_near_values_is_no_chain():
+    found = cluster([{"name": "Springfield", "mile": at} for at in range(400)], match="mile")
+    assert max(own[-1] - own[0] for own in groups(found)) < 200

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import WORDS
 
 from typevec.names.abbreviations import abbreviations
+from typevec.names.characters import Characters
 from typevec.names.columns import Names, cosines
 from typevec.names.comparison import compare
 from typevec.names.text import Text
@@ -99,7 +100,9 @@ def test_any_name_has_the_same_keys_alone_and_among_others(texts):
 
 def test_a_run_of_a_text_has_the_key_of_the_same_name():
     rng = random.Random(0)
-    text = Text(" ".join(rng.choices([*WORDS[:80], "IL-6", "Zürich's", "1,000", "TNF-α"], k=60)))
+    text = Text(
+        Characters(" ".join(rng.choices([*WORDS[:80], "IL-6", "Zürich's", "1,000", "TNF-α"], k=60)))
+    )
     first, end, keys = text.spans()
     found = names(
         *(text.content[a:b] for a, b in zip(text.starts[first], text.ends[end - 1], strict=True))

@@ -81,7 +81,7 @@ def test_an_endless_stream_is_read_a_little_ahead_and_in_order(tiny):
     endless = (MENTIONS[next(drawn) % 60] for _ in itertools.count())
     chunks = list(itertools.islice(tiny.stream(endless), 3))
     rows = sum(map(len, chunks))
-    assert next(drawn) <= rows + len(chunks[0])
+    assert next(drawn) <= rows + len(chunks[0]) + 1  # the row after a chunk tells where it ends
     expected = tiny.embed(MENTIONS).to_numpy()[np.arange(rows) % 60]
     assert np.allclose(TypeVectors.concatenate(chunks).to_numpy(), expected, atol=1e-6)
 

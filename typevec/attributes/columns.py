@@ -60,6 +60,13 @@ class Values:
         return np.isfinite(self.points[:, 0] if self.kind == "places" else self.points[:, 0, 0])
 
     @cached_property
+    def is_whole(self) -> np.ndarray:
+        """Whether each is a date or a whole number, such as a postcode, and so no measurement."""
+        if self.kind == "numbers":
+            return self.points[:, 0, 0] % 1 == 0
+        return np.full(len(self.texts), self.kind == "dates")
+
+    @cached_property
     def keys(self) -> np.ndarray:
         """Equal for two ways to write one value."""
         keys = np.zeros(len(self.texts), np.uint64)
@@ -183,7 +190,8 @@ class Column:
         inexact = 1 / (1 + self.holders(ours)[first] / 4)
         near = inexact * (1 / np.sqrt(share) - 1) * (1 - share) ** 2 / np.sqrt(share + 0.02) * 0.5
         weights = np.where(overlaps, -np.log(share), np.log(near + _DISAGREES))
-        return weights, weights < 0
+        is_counted = ours.is_whole[first] & theirs.is_whole[second]
+        return weights, (weights < 0) | (is_counted & ~overlaps)
 
     @cached_property
     def _places(self) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from typevec.attributes.values import as_number, split_cells
+from typevec.attributes.values import as_counts, split_cells
 from typevec.names.columns import short_hashes
 from typevec.names.words import form_of
 from typevec.records import KNOWN_ATTRIBUTES, Mention
@@ -30,7 +30,7 @@ INSIDE, BESIDE, NEAR = range(3)
 def prominence(attributes: pa.MapArray) -> np.ndarray:
     """1 + log(1 + popularity), and 0 where that is no number from 0 up."""
     cells = pc.map_lookup(attributes, "popularity", "first").to_pylist()
-    numbers = np.array([as_number(cell) if cell else np.nan for cell in cells], np.float64)
+    numbers = as_counts([cell or "" for cell in cells])
     return np.where(numbers >= 0, 1 + np.log1p(np.abs(numbers)), 0).astype(np.float32)
 
 

@@ -5,6 +5,7 @@ import datetime
 import math
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +18,17 @@ LONGEST_VALUE = 300  # characters; the rest is not compared
 _MOST_VALUES = 32  # of a cell
 _EARTH = 6371.0  # km
 
-_NUMBER = re.compile(
-    r"[$€£¥]?\s?(?P<sign>[-+−]?)(?:(?P<grouped>\d{1,3}(?:[, \xa0]\d{3}){1,4})(?P<cents>\.\d+)?"
-    r"|(?P<plain>\d{1,15}(?:[.,]\d+)?(?:[eE][-+]\d\d?)?|\.\d+))\s?[$€£¥%]?"
-)
+_NUMBER = re.compile(r"[$€£¥]?\s?([-+−]?)([\d.][\d.,' \xa0\u202fEe+-]{0,30}?)\s?[$€£¥%]?")
+# Each way to write one, with its decimal sign. The first that fits is taken.
+_NOTATIONS = [
+    (re.compile(pattern), sign)
+    for pattern, sign in {
+        r"\d{1,15}|\d{0,15}\.\d+([eE][-+]?\d\d?)?|\d[eE][-+]\d\d?": ".",
+        r"[1-9]\d{0,2}([,' \xa0\u202f]\d{3}){1,4}(\.\d+)?": ".",
+        r"(\d{1,15}|\d{1,3}([. \xa0\u202f]\d{3}){1,4})(,\d+)?": ",",
+    }.items()
+]
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})*")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?)(?:[T ]\d\d?:.*)?)?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(?: \d\d?:.*)?")
 _MONTH_NAMED = re.compile(
@@ -47,13 +55,21 @@ def split_cells(cells: pa.Array) -> tuple[np.ndarray, np.ndarray, pa.Array]:
 
 def as_number(text: str) -> float:
     """NaN for anything else."""
-    if not (found := _NUMBER.fullmatch(text)):
-        return math.nan
-    if found["grouped"]:
-        digits = re.sub(r"\D", "", found["grouped"]) + (found["cents"] or "")
-    else:
-        digits = found["plain"].replace(",", ".")
-    return -float(digits) if found["sign"] in ("-", "−") else float(digits)
+    if found := _NUMBER.fullmatch(text):
+        for notation, sign in _NOTATIONS:
+            if notation.fullmatch(found[2]):
+                number = float(re.sub(rf"[^\deE+\-{sign}]", "", found[2]).replace(",", "."))
+                return -number if found[1] in ("-", "−") else number
+    return math.nan
+
+
+def as_counts(texts: Sequence[str]) -> np.ndarray:
+    """A column's numbers. Where `850` stands beside `11.800` and no other kind, that is thousands."""
+    numbers = np.array([*map(as_number, texts)], np.float64)
+    written = [*compress(texts, np.isfinite(numbers))]
+    if all(map(_THOUSANDS.fullmatch, written)) and any(own.count(".") != 1 for own in written):
+        numbers[np.isfinite(numbers)] = [float(own.replace(".", "")) for own in written]
+    return numbers
 
 
 def spans(texts: Sequence[str], as_dates: bool) -> np.ndarray:

@@ -96,7 +96,8 @@ class Lookup:
         )
         bonus = is_marked * (-1.5 * np.log(self._chance) + 0.5 * np.log(end - first))
         starts -= characters.among(".", starts - 1) & characters.among(" \n(", starts - 2)  # .NET
-        flags = is_term, is_rare, is_marked | (opens & ~is_common), is_whole
+        ends += characters.among(".", ends) & characters.among(".", ends - 2)  # D.C.
+        flags = is_term, is_rare, is_marked, is_whole
         found = Matches(starts, ends, bonus, *flags).take(fits)
         return self._with_qualifiers(characters, found)
 

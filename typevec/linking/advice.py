@@ -35,7 +35,7 @@ def _unshared(batch: Batch) -> Iterator[str]:
         _, value, texts = split_cells(batch.cells(match.column))
         if not len(value):
             yield f"The first rows have nothing under {match.column!r} to compare"
-        elif column.shares(Values(texts, column.kind))[value].mean() < _HARDLY:
+        elif len(value) > 1 and column.shares(Values(texts, column.kind))[value].mean() < _HARDLY:
             yield (
                 f"The column {match.column!r} (such as {texts[0].as_py()!r:.60}) and the attribute "
                 f"{match.attribute!r} (such as {column.example!r:.60}) hardly share a value; "

@@ -175,20 +175,29 @@ def _scored_pairs(
 
 
 def _agreeing(catalogue: Catalogue, names: Sequence[Entity], matches: Sequence[Match]) -> MayJoin:
-    """A row with an empty cell must not join two that disagree on a required column."""
+    """Rows must not be chained through an empty cell, or through a run of near values."""
 
     @cache
-    def disagree(attribute: str, *cells: str) -> bool:
+    def compared(attribute: str, *cells: str) -> tuple[float, bool]:
+        """The weight of two cells, and whether they disagree."""
+        if cells[0] == cells[1] or not all(map(values_of, cells)):
+            return 0, False
         column = catalogue.compared(attribute)
         ours, theirs = (Values(pa.array(values_of(own), pa.string()), column.kind) for own in cells)
         first, second = np.indices((len(ours.texts), len(theirs.texts))).reshape(2, -1)
-        return bool(len(first) and column.compare(ours, theirs, first, second)[1].all())
+        weights, disagrees = column.compare(ours, theirs, first, second)
+        return float(weights.max()), bool(disagrees.all())
 
     def may_join(*groups: list[int]) -> bool:
-        for name in (own.attribute for own in matches if own.is_required):
-            cells = ({cell_in(names[at].attributes, name) for at in own} for own in groups)
-            if any(a != b and disagree(name, a, b) for a, b in product(*cells)):
-                return False
+        for _, name, is_required in matches:
+            if is_required:
+                cells = ({cell_in(names[at].attributes, name) for at in own} for own in groups)
+                if any(compared(name, *pair)[1] for pair in product(*cells)):
+                    return False
+            elif max(map(len, groups)) > 1 and catalogue.compared(name).kind != "text":
+                firsts = (cell_in(names[own[0]].attributes, name) for own in groups)
+                if compared(name, *firsts)[0] < 0:
+                    return False
         return True
 
     return may_join
