@@ -1,7 +1,8 @@
 """Linking accuracy, calibration and speed.
 
-python benchmarks/linking.py DATA WORK      (after entities.py and recipes/fit_ranker.py)
+python benchmarks/linking.py DATA WORK --other PYTHON      (after entities.py and recipes/fit_ranker.py)
 
+PYTHON has a typevec to compare with, and WORK/other-index is its index of the same entities.
 Documents are split in two by their ids. Errors on the development half were read while the linker
 was designed, and some constants were chosen on it. Of the test half, only totals were seen.
 """
@@ -9,7 +10,19 @@ was designed, and some constants were chosen on it. Of the test half, only total
 from dataclasses import replace
 
 import numpy as np
-from common import Json, arguments, is_development, linking_set, mentions_of, record, seconds
+from common import (
+    Json,
+    arguments,
+    command,
+    is_development,
+    linking_set,
+    mentions_of,
+    read_rows,
+    record,
+    same_entities,
+    seconds,
+    write_rows,
+)
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from typevec import Encoder, Index, Linker
@@ -29,7 +42,13 @@ def halves(rows: list[Json], found: list[Outcome]) -> dict[str, list[Outcome]]:
 
 
 def linked(linker: Linker, rows: list[Json]) -> dict[str, list[Outcome]]:
-    return halves(rows, list(outcomes(linker, as_rows(rows, "link"))))
+    """Titles of one entity count as one answer."""
+    names = ("gold", "entity", "most_frequent")
+    found = [
+        replace(o, **{n: same.get(own := getattr(o, n), own) for n in names})
+        for o in outcomes(linker, as_rows(rows, "link"))
+    ]
+    return halves(rows, found)
 
 
 def figures(parts: dict[str, list[Outcome]]) -> Json:
@@ -52,20 +71,13 @@ def with_prior(linker: Linker, rows: list[Json]) -> float:
     return right / len(given)
 
 
-def plain_documents(linker: Linker, rows: list[Json]) -> Json:
-    """Found links against annotated ones. The sets annotate only some names, so precision is a floor."""
-    gold = {(r["id"], m["start"], m["end"]): m["gold"] for r in rows for m in r["mentions"]}
-    links = [
-        link
-        for link in linker.link({"id": r["id"], "text": r["text"]} for r in rows)
-        if link.entity
-    ]
-    right = sum(gold.get((link.id, link.start, link.end)) == link.entity for link in links)
-    return {
-        "precision": right / len(links),
-        "precision_on_annotated_spans": right / sum((k.id, k.start, k.end) in gold for k in links),
-        "recall": right / sum(entity in linker.index for entity in gold.values()),
-    }
+def by_other(rows: list[Json], found: list[Outcome], *kb: object) -> Json:
+    """The accuracy of another typevec's command on the same mentions."""
+    path, output = write_rows(args.work / "marked.jsonl", rows), args.work / "other-links.jsonl"
+    command("-m", "typevec", "link", path, *kb, "-o", output, python=args.other)
+    answers = (same.get(link["entity"], link["entity"]) for link in read_rows(output))
+    theirs = [replace(o, entity=answer) for o, answer in zip(found, answers, strict=True)]
+    return {half: summarise(own)["accuracy"] for half, own in halves(rows, theirs).items()}
 
 
 def trigram_baseline(index: Index, rows: list[Json], found: list[Outcome]) -> list[Outcome]:
@@ -78,7 +90,8 @@ def trigram_baseline(index: Index, rows: list[Json], found: list[Outcome]) -> li
     return [replace(outcome, entity=names[at][1]) for outcome, at in zip(found, best, strict=True)]
 
 
-args, encoder = arguments(__doc__, "data", "work"), Encoder.load(device="cpu")
+args, encoder = arguments(__doc__, "data", "work", other=None), Encoder.load(device="cpu")
+same = same_entities(args.data)
 linker, results = Linker(encoder, Index.load(args.work / "index")), {}
 pooled: dict[str, list[Outcome]] = {"test": [], "all": []}
 for number, name in enumerate(WIKIPEDIA_SETS):
@@ -90,25 +103,27 @@ for number, name in enumerate(WIKIPEDIA_SETS):
         {"embed": lambda m=mentions: encoder.embed(m), "link": lambda m=mentions: linker.link(m)}, 1
     )
     results[name] = figures(parts) | {
-        "plain_documents_test": plain_documents(linker, [r for r in rows if not is_development(r)]),
+        "other": args.other and by_other(rows, parts["all"], "--kb", args.work / "other-index"),
         "link_rate_over_embed_rate": times["embed"] / times["link"],
     }
 results["pooled_calibration_error"] = {
     h: summarise(f)["calibration_error"] for h, f in pooled.items()
 }
 
+same = {}
 rows, inline = linking_set(args.data, "candidates"), Linker(encoder)
-results["candidates"] = figures(linked(inline, rows))
+results["candidates"] = figures(parts := linked(inline, rows))
+results["candidates"]["other"] = args.other and by_other(rows, parts["all"])
 results["candidates, cosine alone"] = figures(linked(Linker(encoder, cosine_only=True), rows))
 results["candidates, cosine and prior, all"] = with_prior(inline, rows)
 
 rows = linking_set(args.data, "diseases")
-index = Index.build(
-    Source(args.data / "linking/diseases-entities.jsonl.gz", "entities").entities(), encoder
-)
+entities = args.data / "linking/diseases-entities.jsonl.gz"
+index = Index.build(Source(entities, "entities").entities(), encoder)
 ranker = Ranker.load(args.work / "rankers/phenotypes")  # it has seen no medical catalogue
 diseases = linked(Linker(encoder, index, ranker=ranker), rows)
 results["diseases"] = figures(diseases)
+results["diseases"]["other"] = args.other and by_other(rows, diseases["all"], "--kb", entities)
 always, baseline = (
     linked(Linker(encoder, index, ranker=ranker, min_confidence=0), rows),
     halves(rows, trigram_baseline(index, rows, diseases["all"])),

@@ -101,7 +101,7 @@ class Sets:
         yield from self._both("respelt terms", "generated", 3, self._terms)
         yield from self._both("products", "generated", 6, self._products)
         yield Set("news", "text", 16, lambda: self._text(self.news[0::2]))
-        yield Set("articles", "text", 12, lambda: self._text(self.articles))
+        yield Set("articles", "text", 16, lambda: self._text(self.articles))
         yield Set("passages", "text", 24, self._passages)
         yield Set("headlines", "text", 16, self._headlines)
         yield Set("news as names", "text", 3, self._news_as_names)
@@ -305,7 +305,7 @@ class Sets:
         most = {e["description"].lower(): e["name"] for e in described if e.get("aliases")}
         return {e["name"]: most.get(e["description"].lower(), e["name"]) for e in described}
 
-    def _cleaned(self, row: Json, rng: random.Random) -> Json:
+    def _cleaned(self, row: Json, rng: random.Random, unknown_kept: float = UNKNOWN_KEPT) -> Json:
         mentions = [
             {
                 "start": m["start"],
@@ -313,7 +313,7 @@ class Sets:
                 "gold": self._originals.get(m["gold"], m["gold"]),
             }
             for m in row["mentions"]
-            if m.get("named", True) and (m["gold"] in self._places or rng.random() < UNKNOWN_KEPT)
+            if m.get("named", True) and (m["gold"] in self._places or rng.random() < unknown_kept)
         ]
         lowered = row["text"].lower()
         is_lowered = rng.random() < 0.06 and len(lowered) == len(row["text"])
@@ -342,7 +342,7 @@ class Sets:
                         gold = (target := str(node.title).strip())[:1].upper() + target[1:]
                         if (page.findtext("{*}title"), gold) not in trained:
                             links.append({"start": start, "end": len(text), "gold": gold})
-                rows.append(self._cleaned({"text": text, "mentions": links}, rng))
+                rows.append(self._cleaned({"text": text, "mentions": links}, rng, 1))
         return [row for row in rows if row["mentions"]]
 
     def _text(self, rows: list[Json]) -> Labelled:
@@ -381,6 +381,8 @@ class Sets:
         found = [
             (row["text"], m) for row in self.news[1::2] + self.articles for m in row["mentions"]
         ]
+        # A headline is mostly about things that are well known.
+        found = [own for own in found if own[1]["gold"] in self._places or rng.random() < 0.25]
         for text, mention in rng.sample(found, 9000):
             words, start, end = (
                 text[mention["start"] : mention["end"]],

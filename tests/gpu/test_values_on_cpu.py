@@ -1,5 +1,6 @@
 """What the GPU paths compute, checked where there is no GPU."""
 
+import copy
 import shutil
 import threading
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, parser
-from support import make_checkpoint
+from support import dense, make_checkpoint
 
 from typevec import export_model
 from typevec.errors import DeviceError
@@ -176,3 +177,15 @@ def test_a_tensorrt_engine_is_cached_by_model_gpu_and_version(graphs, monkeypatc
     monkeypatch.setattr(Session, "__init__", lambda *_, **__: None)
     with pytest.raises(DeviceError, match="could not build"):
         Session.with_tensorrt(other, devices.Device("tensorrt", 0), gpu_policy("tensorrt", 64))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_halves_for_plain_text(precision, encoder):
+    graphs, texts = encoder.mentions.graphs, ["Siemens left.", "Björn Borg flew to Brazil in May."]
+    halves = graphs.halves("cuda", precision, None)
+    other = copy.copy(encoder)
+    other.engines = [
+        Engine(graphs.sequencer, graphs.path("cuda", precision), CPU, halves=lambda: halves)
+    ]
+    assert [own.words for own in other.find(texts)] == ["Siemens", "Björn Borg", "Brazil"]
+    assert np.abs(dense(other, texts) - dense(other, other.find(texts))).max() < 0.01
