@@ -14,6 +14,7 @@ from typevec.attributes.values import as_counts, split_cells
 from typevec.names.columns import short_hashes
 from typevec.names.words import form_of
 from typevec.records import KNOWN_ATTRIBUTES, Mention
+from typevec.support.memo import Memo
 
 KEYS_AN_ENTITY = 8
 _MOST_WORDS, _LONGEST_VALUE, _LONGEST_CODE = 3, 40, 3
@@ -40,6 +41,9 @@ def _key(words: str) -> str:
     return plain if len(plain) <= _LONGEST_CODE else form_of(words).replace(" ", "")
 
 
+_KEYS = Memo(_key)
+
+
 def attribute_keys(attributes: pa.MapArray) -> np.ndarray:
     """Hashes of each entity's first short values: uint32 [entities, KEYS_AN_ENTITY], 0 for none."""
     entity = np.repeat(np.arange(len(attributes)), np.diff(attributes.offsets.to_numpy()))
@@ -57,6 +61,9 @@ def attribute_keys(attributes: pa.MapArray) -> np.ndarray:
     table, kept = np.zeros((len(attributes), KEYS_AN_ENTITY), np.uint32), place < KEYS_AN_ENTITY
     table[entity[kept], place[kept]] = keys[kept]
     return table
+
+
+PRIORS = {"prominence": prominence, "attribute_keys": attribute_keys}  # an index's columns
 
 
 def keys_near(mentions: Sequence[Mention], which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +84,7 @@ def keys_near(mentions: Sequence[Mention], which: np.ndarray) -> tuple[np.ndarra
                 for last in range(first + 1, min(len(words), first + _MOST_WORDS) + 1):
                     between = len(words) - last if side == 1 else first
                     owners.append(at)
-                    phrases.append(_key(" ".join(words[first:last])))
+                    phrases.append(_KEYS[" ".join(words[first:last])])
                     distances.append(INSIDE if side == 0 else BESIDE if between < 2 else NEAR)
     keys = (np.array(owners, np.int64) << 32) + short_hashes(pa.array(phrases, pa.string()))
     order = np.lexsort((distances, keys))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from typevec.attributes.columns import Column
-from typevec.attributes.priors import KEYS_AN_ENTITY
+from typevec.attributes.priors import KEYS_AN_ENTITY, PRIORS
 from typevec.index.lexicon import SPELLING, Lexicon
 from typevec.index.segment import Segment
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
@@ -78,6 +78,11 @@ class Catalogue:
             for name, count in part.segment.about.attributes.items():
                 counts[spelt.setdefault(spelling(name), name)] += count
         return dict(counts)
+
+    @cached_property
+    def has_priors(self) -> bool:
+        """Whether any attribute could choose among namesakes by itself."""
+        return any(f"{name}.npy" in part.segment.files for part in self.parts for name in PRIORS)
 
     def attribute(self, name: str, rows: np.ndarray) -> pa.Array:
         """Null where a row lacks it."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from typevec.attributes.priors import attribute_keys, prominence
+from typevec.attributes.priors import PRIORS
 from typevec.errors import InputError
 from typevec.index.candidates import Candidates, Settings
 from typevec.index.lexicon import Arrays, build_lexicon
@@ -172,7 +172,7 @@ def _write_attributes(folder: Path) -> dict[str, int]:
     if len(counts) > MAX_ATTRIBUTES:
         raise InputError(f"there are {len(counts):,} attributes; the limit is {MAX_ATTRIBUTES:,}")
     if counts:
-        columns = {"prominence": prominence(maps), "attribute_keys": attribute_keys(maps)}
+        columns = {name: own for name, compute in PRIORS.items() if (own := compute(maps)).any()}
         _save(folder, {"attributes": maps, **columns})
     if "same_as" in counts:
         cells = enumerate(pc.map_lookup(maps, "same_as", "first").to_pylist())

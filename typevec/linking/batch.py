@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from typevec.attributes.matches import Match
-from typevec.attributes.priors import attribute_keys, prominence
+from typevec.attributes.priors import PRIORS
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.memory import text_of, weight_of
@@ -214,9 +214,9 @@ class Batch:
         refuse_surrogates("".join(found))
         return pa.array(found, pa.string())
 
-    @property
-    def has_attributes(self) -> bool:
-        return bool(self.catalogue.attributes) or any(own.attributes for own in self.inline)
+    @cached_property
+    def has_priors(self) -> bool:
+        return self.catalogue.has_priors or any(own.attributes for own in self.inline)
 
     def attribute(self, name: str, rows: np.ndarray) -> pa.Array:
         values = self.catalogue.attribute(name, rows)
@@ -238,8 +238,7 @@ class Batch:
         descriptions = [entity.description for entity in self.inline]
         attributes = to_text([*self.inline])["attributes"]
         return {
-            "prominence": prominence(attributes),
-            "attribute_keys": attribute_keys(attributes),
+            **{name: compute(attributes) for name, compute in PRIORS.items()},
             "popularity": np.array([sum(entity.aliases.values()) for entity in self.inline]),
             "keywords": entity_keywords([entity.name for entity in self.inline], descriptions),
             "description_keys": description_keys(pa.array(descriptions, pa.string())),

@@ -152,7 +152,7 @@ def _near(batch: Batch, mentions: np.ndarray, favour: Favour) -> Pairs:
     wider = _WIDER if batch.matches else 1
     query, form, score = batch.catalogue.near(batch.names.features.of(wanted), wider * _NEAR_FORMS)
     is_best = ranks(query, score) < 2
-    if not batch.matches and not batch.has_attributes:
+    if not batch.matches and not batch.has_priors:
         room = np.where(is_best, _NAMESAKES, _OF_A_FORM)
         return _spread(batch, _by_name(batch, wanted[query], form, room), mentions)
     by_name = _by_name(

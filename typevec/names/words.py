@@ -77,6 +77,9 @@ class Kind(IntFlag):
     CONTRAST = 16
 
 
+_FILLER, _LEGAL_FORM, _NUMBER, _ONE_LETTER, _CONTRAST = map(int, Kind)  # quicker than an enum
+
+
 class _Folding(dict[int, str]):
     """A table for `str.translate`, filled as characters are met."""
 
@@ -163,11 +166,11 @@ def facts(word: str) -> tuple[str, int, int, str]:
     if len(stem) > 6:
         stem = stem.replace("isation", "ization")
     kind = (
-        Kind.FILLER.value * (word in _FILLERS)
-        | Kind.LEGAL_FORM.value * (word in _LEGAL_FORMS)
-        | Kind.NUMBER.value * stem.isdigit()
-        | Kind.LETTER.value * (len(word) == 1 and "a" <= word <= "z")
-        | Kind.CONTRAST.value * (word in _CONTRASTS or stem in _CONTRASTS)
+        _FILLER * (word in _FILLERS)
+        | _LEGAL_FORM * (word in _LEGAL_FORMS)
+        | _NUMBER * stem.isdigit()
+        | _ONE_LETTER * (len(word) == 1 and "a" <= word <= "z")
+        | _CONTRAST * (word in _CONTRASTS or stem in _CONTRASTS)
     )
     prefix = _PREFIX.match(word)
     return (

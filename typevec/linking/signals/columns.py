@@ -1,20 +1,19 @@
 """What attributes add to a pair's log-odds: matched columns, popularity, and values near a mention."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from typevec.attributes.columns import Column, Values
-from typevec.attributes.priors import BESIDE, INSIDE, NEAR, keys_near
+from typevec.attributes.priors import INSIDE, keys_near
 from typevec.attributes.values import split_cells
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs, stacked
 from typevec.support.arrays import greatest, matching, places
 
-PRIORS = ("popularity column", "attribute nearby")
+PRIOR_LABELS = ("popularity column", "attribute nearby")
 _RARE = 3  # entities that have a value, up to which it finds them
-_NAMED = {INSIDE: 5.0, BESIDE: 4.0, NEAR: 2.0}
+_NAMED = np.array([5.0, 4.0, 2.0])  # INSIDE the mention, BESIDE it, and NEAR
 _LEFT_OVER = 3.0  # about what a qualifier in the mention costs, where the name does not have it
 _EXCUSED = 0.85
 _POPULARITY = 0.7  # a namesake is meant in proportion to this power of its popularity
@@ -85,39 +84,39 @@ class Evidence:
 
     def priors(self, pairs: Pairs) -> dict[str, np.ndarray]:
         """These only share the odds out among namesakes, and so have no bearing on NIL."""
-        if not self._batch.has_attributes:
+        if not self._batch.has_priors:
             return {}
         order = np.lexsort((pairs["name key"], pairs.mention))
         is_new = np.diff(pairs["name key"][order], prepend=0).astype(bool)
         group = np.zeros(len(pairs), np.int64)
         group[order] = np.cumsum(is_new | np.diff(pairs.mention[order], prepend=0).astype(bool))
-        fame, named = self._batch.column("prominence", pairs.row), self._named(pairs)
+        fame = self._batch.column("prominence", pairs.row)
+        named = self._named(pairs, np.bincount(group)[group] > 1)
         # An entity without a figure counts as the least of those that have one.
         least = -greatest(group, np.where(fame > 0, -fame, -np.inf), len(pairs) + 1, -1e3)[group]
         known = np.nansum([np.zeros(len(pairs)), *(pairs[own.label] for own in self.cells)], axis=0)
-        found = {PRIORS[1]: (nearby := _shared_out(named, group, known))}
-        found[PRIORS[0]] = _shared_out(
+        found = {PRIOR_LABELS[1]: (nearby := _shared_out(named, group, known))}
+        found[PRIOR_LABELS[0]] = _shared_out(
             _POPULARITY * np.maximum(fame - least, 0), group, known + nearby
         )
-        has_namesakes = np.bincount(group)[group] > 1
-        found[PRIORS[1]] += _LEFT_OVER * (
-            (named == _NAMED[INSIDE]) & has_namesakes & ~pairs["exact"]
-        )
+        found[PRIOR_LABELS[1]] += _LEFT_OVER * ((named == _NAMED[INSIDE]) & ~pairs["exact"])
         return {label: own for label, own in found.items() if own.any()}
 
-    def _named(self, pairs: Pairs) -> np.ndarray:
-        if not self._batch.has_attributes or not len(self._phrases[0]):
-            return np.zeros(len(pairs))
-        keys, (phrases, distances) = self._batch.column("attribute_keys", pairs.row), self._phrases
-        at = places((pairs.mention[:, None] << 32) + keys, phrases)
-        weights = np.array([_NAMED[own] for own in (INSIDE, BESIDE, NEAR)])[distances[at]]
-        return (weights * ((at >= 0) & (keys > 0))).max(axis=1, initial=0)
-
-    @cached_property
-    def _phrases(self) -> tuple[np.ndarray, np.ndarray]:
-        batch = self._batch
-        is_qualified = np.array(["," in form or "(" in form for form in batch.forms], bool)
-        return keys_near(batch.mentions, np.flatnonzero(batch.has_context | is_qualified))
+    def _named(self, pairs: Pairs, wanted: np.ndarray | bool = True) -> np.ndarray:
+        """How plainly the text names one of the attributes of each pair that is `wanted`."""
+        batch, found = self._batch, np.zeros(len(pairs))
+        if not batch.has_priors:
+            return found
+        keys = batch.column("attribute_keys", pairs.row)
+        is_said = batch.has_context | np.array(
+            ["," in own or "(" in own for own in batch.forms], bool
+        )
+        own = np.flatnonzero(wanted & is_said[pairs.mention] & (keys[:, 0] > 0))
+        phrases, distances = keys_near(batch.mentions, np.unique(pairs.mention[own]))
+        at = places((pairs.mention[own, None] << 32) + keys[own], phrases)
+        weights = np.append(_NAMED[distances], 0)[at] * (keys[own] > 0)
+        found[own] = weights.max(axis=1, initial=0)
+        return found
 
 
 def _shared_out(merit: np.ndarray, group: np.ndarray, known: np.ndarray) -> np.ndarray:

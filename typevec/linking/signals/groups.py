@@ -11,7 +11,7 @@ from typevec.index.lexicon import LOWER_CASE, TITLE, UPPER_CASE
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs, pair_keys
 from typevec.linking.signals import context
-from typevec.linking.signals.columns import PRIORS
+from typevec.linking.signals.columns import PRIOR_LABELS
 from typevec.names.columns import Names
 from typevec.names.comparison import Signals, compare
 from typevec.support.arrays import greatest, places
@@ -63,7 +63,7 @@ def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
         pairs.columns["look-alikes"] = np.where(
             is_compared & ~is_twin(pairs, batch.matches), -batch.allowance, 0
         )
-    for label in (*matched, "look-alikes", *PRIORS):
+    for label in (*matched, "look-alikes", *PRIOR_LABELS):
         if label in pairs.columns:
             groups[label] = (np.nan_to_num(pairs[label]) != 0, partial(_weighed, label))
     found = {}
