@@ -93,7 +93,10 @@ class Sets:
             )
         for name in ("abt-buy", "phenotypes", "us-towns", "restaurants"):
             yield from self._both(
-                f"{name}, with context", name, 1.5, partial(self._with_context, name)
+                f"{name}, with context",
+                name,
+                4 if name == "phenotypes" else 1.5,
+                partial(self._with_context, name),
             )
         yield from self._both("links as names", "wikipedia", 6, self._anchors)
         yield from self._both("links as synonyms", "wikipedia", 3, self._anchor_synonyms)
@@ -108,6 +111,7 @@ class Sets:
         yield Set("news, no counts", "text", 6, partial(self._uncounted, 1, 1500, 20_000))
         yield Set("news, small catalogues", "text", 10, partial(self._uncounted, 150, 12, 5))
         yield Set("news, parts of names", "text", 5, self._parts)
+        yield from self._both("terms in text", "text", 15, self._terms_in_text)
         yield Set("namesakes in text", "text", 8, partial(self._among_namesakes, False))
         yield Set("namesakes with notes", "text", 6, partial(self._among_namesakes, True))
         yield from self._both("invented names in text", "text", 4, self._invented)
@@ -463,6 +467,11 @@ class Sets:
                 rng.sample([r for r in self.news[1::2] if len(r["text"]) < 3000], 14),
                 set(),
             )
+            rows = [
+                own
+                | {"mentions": [m for m in own["mentions"] if own["text"][m["start"]].isupper()]}
+                for own in rows
+            ]
             for row, mention in [(own, m) for own in rows for m in own["mentions"]]:
                 words = row["text"][mention["start"] : mention["end"]].lower().split()
                 runs = [
@@ -484,6 +493,46 @@ class Sets:
             index = self._part([self._curated(name, 0, listed, rng) for name in sorted(names)])
             parts.append(collect(Linker(self.encoder, index), rows))
         return Labelled.concatenate(parts)
+
+    def _terms_in_text(self) -> Iterator[tuple[Index, list[Json]]]:
+        """Described common nouns, of which the catalogue lists only some wordings.
+
+        Half get a description of a few words, since the model knows little of a user's own field.
+        """
+        rng, texts = random.Random(15), []
+        for row in (
+            self.news + self.articles + read(self.data / "wikipedia/passages.jsonl.gz")[::12]
+        ):
+            mentions = [
+                mention
+                for mention in row["mentions"]
+                if (words := row["text"][mention["start"] : mention["end"]]).islower()
+                and mention["gold"] in self._places
+                and mention["gold"].split(" (")[0][1:].islower()
+                and (words != mention["gold"].lower() or rng.random() < 0.3)
+            ]
+            texts += [(row["text"], mentions)] * bool(mentions and len(row["text"]) < 3000)
+        terms = sorted({mention["gold"] for _, mentions in texts for mention in mentions})
+        for number, size in enumerate((300, 300, 1000, 1000, 3000, 3000)):
+            entities = []
+            for name in rng.sample(terms, min(size, len(terms))):
+                entity = self.wikipedia[self._places[name]]
+                aliases = [own for own in entity.get("aliases", ()) if rng.random() < 0.3]
+                description = self._note(name, rng) if number % 2 else entity["description"]
+                entities.append(Entity(name, description, aliases=aliases))
+            names, rows = {entity.name for entity in entities}, [{"text": "", "mentions": []}]
+            for text, mentions in rng.sample(texts, len(texts)):
+                if (own := [m for m in mentions if m["gold"] in names]) and len(rows) < 150:
+                    shift = len(rows[-1]["text"])  # several make a document, as long as an abstract
+                    moved = [
+                        m | {"start": m["start"] + shift, "end": m["end"] + shift} for m in own
+                    ]
+                    rows[-1] = {
+                        "text": f"{rows[-1]['text']}{text} ",
+                        "mentions": rows[-1]["mentions"] + moved,
+                    }
+                    rows += [{"text": "", "mentions": []}] * (rng.random() < 0.15)
+            yield self.index("terms", entities) if number % 2 else self._part(entities), rows
 
     def _among_namesakes(self, in_table: bool) -> Labelled:
         """Small catalogues in which each name has up to four meanings, and none is the usual one."""

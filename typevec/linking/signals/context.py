@@ -6,7 +6,7 @@ from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs, pair_keys
 from typevec.names.comparison import Signals
 from typevec.names.keywords import OF_NAME, RARE
-from typevec.support.arrays import greatest, matching, places
+from typevec.support.arrays import greatest, matching, places, sums
 
 
 def shared_keywords(batch: Batch, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +58,12 @@ def types(batch: Batch, pairs: Pairs) -> Signals:
 
 def _setting(batch: Batch, pairs: Pairs) -> Signals:
     size = np.log(np.clip(len(batch.catalogue), 10, 300_000))
+    names = batch.names
+    is_common = names.vocabulary.ranks[names.word] >= 0
+    common = sums(is_common, names.bounds) / np.diff(names.bounds).clip(1)
     return {
+        "common words": common[batch.name[pairs.mention]],
+        "lower case": batch.in_lower_case[pairs.mention],
         "entities": size * ~batch.given[pairs.mention],
         "pieces a letter": batch.pieces[pairs.mention],
         "in a table": batch.in_table[pairs.mention],
