@@ -21,7 +21,17 @@ from typevec.linking.linker import Linker, LinkOptions
 log = logging.getLogger(__name__)
 
 FEWEST_LABELS = 20
-_PULLS = (1000, 300, 100, 30, 10, 3)  # toward no change; the strongest that will do is taken
+_PULLS = (
+    30_000,
+    3000,
+    1000,
+    300,
+    100,
+    30,
+    10,
+    3,
+)  # toward no change; the strongest that will do is taken
+_ERRORS = 1.5  # standard errors, by which a weaker pull must be better
 _WHOLE_PARTS = 3.0  # a whole part moves so much more freely than one signal
 _FOLDS, _OWN_NAMES, _MOST_OWN_NAMES_LOST, _HISTORY = 5, 300, 0.05, 5
 
@@ -44,7 +54,8 @@ def calibrate(linker: Linker, rows: Iterable[Any]) -> dict[str, Any]:
             scores[own] = start[own] + terms[own] @ weights
     losses = np.array([labelled.slopes(scores)[0] for scores in held_out])
     excess = losses - losses[losses.sum(axis=1).argmin()]
-    chosen = int(np.argmax(excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(labelled))))
+    noise = _ERRORS * excess.std(axis=1) / np.sqrt(len(labelled))
+    chosen = int(np.argmax(excess.mean(axis=1) <= noise))
     weights = (_fit(labelled, start, terms, _PULLS[chosen]) * scale).round(5)
     fitted = dict(zip(names, weights.tolist(), strict=True))
 
