@@ -5,7 +5,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_MOST, _LONGEST = 1 << 19, 100
+_MOST, _LONGEST = 1 << 17, 100
 
 
 class Memo(dict[str, T]):
