@@ -31,7 +31,9 @@ from sparse_dot_topn import sp_matmul_topn
 from typevec import Encoder, Index, TypeVectors
 from typevec.files.writers import write_tables
 from typevec.index.embedded import Embedded
+from typevec.records import text_checksum
 from typevec.support.processes import usable_cores
+from typevec.vectors import TEXT_CHECKSUM
 
 COPIES, FLAT_ROWS = 10, 20_000
 QUERY = """
@@ -52,7 +54,7 @@ def perturbed(index: Index, path: Path) -> Iterator[pa.Table]:
     """Copies with their probabilities scaled at random, and a tenth of their types replaced."""
     rng = np.random.default_rng(0)
     for copy in range(COPIES):
-        embedded = Embedded(path)
+        embedded = Embedded(path, Encoder.load())
         for text in index.catalogue.text():
             vectors = embedded.take(text)
             ids, values = vectors.type_ids, vectors.probabilities
@@ -71,6 +73,8 @@ def perturbed(index: Index, path: Path) -> Iterator[pa.Table]:
             names = pa.array([f"{name} {copy}" for name in text["name"].to_pylist()])
             table = replace(vectors, type_ids=ids, probabilities=values).to_arrow()
             keys = {"id": names, "mention": names, "start": pa.nulls(len(names), pa.int64())}
+            texts = zip(names.to_pylist(), text["description"].to_pylist(), strict=True)
+            keys[TEXT_CHECKSUM] = pa.array([text_checksum(*own) for own in texts], pa.uint32())
             yield pa.table(
                 keys | dict(zip(table.column_names, table.columns, strict=True)),
                 metadata={**table.schema.metadata, "ranks": "128"},
@@ -128,7 +132,7 @@ vectors = Encoder.for_index(index, device="cpu").embed(mentions)[
     random.Random(0).sample(range(len(mentions)), 4096)
 ]
 few, (part,) = sparse.csr_matrix(index.queries(vectors[:1024]).matrix()), index.catalogue.parts
-stored, own = part.segment.vectors, part.segment.about.search
+stored, own = part.segment.vectors[:], part.segment.about.search
 by_type, flat = sparse.csr_matrix(stored.matrix().T), faiss.IndexFlatIP(stored.width)
 flat.add(stored[:FLAT_ROWS].matrix().toarray())
 exact = sp_matmul_topn(few, by_type, 10, sort=True, n_threads=usable_cores()).data.reshape(-1, 10)

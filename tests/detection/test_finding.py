@@ -206,3 +206,9 @@ def test_a_document_does_not_depend_on_its_neighbours(encoder, index):
     texts += ["".join(rng.choices("aB .,(\n東é😀-", k=30)) for _ in range(20)]
     rows = [{"id": "d", "text": text} for text in texts] + [Mention("Paris", 0, 5, id="d")]
     assert linker.link(rows) == [own for row in rows for own in linker.link([row])]
+
+
+def test_common_words_are_terms_in_a_catalogue_of_them(encoder):
+    index = Index.build(map(Entity, ["Fever", "Headache", "Seizure", "Dyspnea"]), encoder)
+    found = Linker(encoder, index).link(["She had a headache, and then one seizure."])
+    assert [own.entity for own in found] == ["Headache", "Seizure"]

@@ -33,11 +33,14 @@ class Lookup:
 
     @cached_property
     def _has_terms(self) -> bool:
-        """Whether most longer titles go on in lower case, so that a first capital means nothing."""
+        """Whether a first capital means nothing: most titles go on in lower case, or are common words."""
         rows = self.catalogue.living_rows()
         titles = self.catalogue.labels(rows[:: len(rows) // _SAMPLE + 1], "name")
         longer = [title for title in titles if " " in title]
-        return 2 * sum(map(_ends_in_lower_case, longer)) > len(longer)
+        common = [title for title in titles if title.istitle() and title.lower() in common_words()]
+        return 2 * sum(map(_ends_in_lower_case, longer)) > len(longer) or 2 * len(common) > len(
+            titles
+        )
 
     def __call__(self, characters: Characters) -> Matches:
         text = Text(characters)
