@@ -73,21 +73,17 @@ class Finder:
             self.on_foreign()
         matches = self.lookup(layout.characters) if self.lookup else None
         reading, logits = engine.tagged(layout, work)
+        shifts = np.array([own.start for own in chunk]) - layout.text_starts[:-1]
         marked = [
-            (start - own.start + shift, end - own.start + shift)
-            for own, shift in zip(
-                chunk if self.marked else (), layout.text_starts.tolist(), strict=False
-            )
+            (start - shift, end - shift)
+            for own, shift in zip(chunk, shifts.tolist(), strict=True)
             for start, end in (self.marked(own.row) if self.marked else ())
             if own.start <= start < end <= own.start + len(own.text)
         ]
         spans = choose(layout, logits, matches, foreign, np.array(marked, np.int64).reshape(-1, 2))
         text, pools = layout.text_at(spans[:, 0]), layout.pools(*spans.T).tolist()
-        shifts = np.array([own.start for own in chunk]) - layout.text_starts[:-1]
-        placed, bounds = (
-            (spans + shifts[text, None]).tolist(),
-            text.searchsorted(range(len(chunk) + 1)),
-        )
+        placed = (spans + shifts[text, None]).tolist()
+        bounds = text.searchsorted(range(len(chunk) + 1))
         for (row, *_), is_unread, (first, end) in zip(
             chunk, foreign.tolist(), pairwise(bounds), strict=True
         ):

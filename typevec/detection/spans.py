@@ -43,6 +43,9 @@ class Matches(NamedTuple):
     def take(self, which: np.ndarray) -> "Matches":
         return Matches(*(column[which] for column in self))
 
+    def followed_by(self, other: "Matches") -> "Matches":
+        return Matches(*map(np.concatenate, zip(self, other, strict=True)))
+
 
 def choose(
     layout: Layout,
@@ -54,13 +57,13 @@ def choose(
     """[mentions, start and end], rising, with all those `marked`. `is_foreign` has a value a text."""
     if not len(layout.word_starts):
         return np.zeros((0, 2), np.int64)
-    words = _Words(layout, logits)
+    words, is_allowed = _Words(layout, logits), _Allowed(layout.characters)
     is_read = ~is_foreign[layout.text_at(layout.word_starts)]
     first, last = words.proposed(is_read)
     found = [(layout.word_starts[first], layout.word_ends[last], words.scores(first, last))]
     terms = np.zeros((0, 2), np.int64)
     if matches is not None:
-        matches = matches.take(_is_allowed(layout.characters, matches.starts, matches.ends))
+        matches = matches.take(is_allowed(matches.starts, matches.ends))
         in_foreign = is_foreign[layout.text_at(matches.starts)]
         is_known = np.diff(layout.pools(matches.starts, matches.ends)[:, 1:])[:, 0] == 1
         own = matches._replace(is_term=matches.is_term | (matches.is_rare & ~is_known)).take(
@@ -73,14 +76,14 @@ def choose(
         found.append(_by_lookup_alone(layout.characters, matches.take(in_foreign)))
         terms = np.c_[own.starts, own.ends][own.is_term]
     starts, ends, scores = map(np.concatenate, zip(*found, strict=True))
-    kept = (scores > _UNLIKELY) & _is_allowed(layout.characters, starts, ends)
+    kept = (scores > _UNLIKELY) & is_allowed(starts, ends)
     kept &= ~_is_inside(starts, ends, terms)
     starts, ends, scores = starts[kept], ends[kept], scores[kept]
     chosen = _best(starts, ends, scores)
     spans = np.c_[starts, ends]
     scores += _REPEATED * _repeats(layout, spans, chosen)
     short = _abbreviated(layout, spans[chosen])
-    is_free = _is_allowed(layout.characters, *short.T)
+    is_free = is_allowed(*short.T)
     first, last = words.touching(*short[is_free].T)
     spans = np.r_[spans, short[is_free], marked]
     scores = np.r_[scores, words.at_best(first, last) + _A_TERM, np.full(len(marked), 1e9)]
@@ -148,7 +151,7 @@ def _matched(words: _Words, characters: Characters, matches: Matches) -> Scored:
     """A sign after a match may be its own, as in `Yahoo!` and `D.C.`, so both ways are scored."""
     has_sign = np.flatnonzero(characters.among(".!", matches.ends) & ~matches.is_term)
     signed = matches.take(has_sign)._replace(ends=matches.ends[has_sign] + 1)
-    matches = Matches(*map(np.concatenate, zip(matches, signed, strict=True)))
+    matches = matches.followed_by(signed)
     first, last = words.touching(matches.starts, matches.ends)
     as_term = words.at_best(first, last) + _A_TERM * (last - first + 1) ** 1.2
     as_whole = np.where(matches.is_whole, words.joined(first, last) + _A_WHOLE, -np.inf)
@@ -179,17 +182,23 @@ def _by_lookup_alone(characters: Characters, matches: Matches) -> Scored:
     return matches.starts[kept], matches.ends[kept], (matches.ends - matches.starts)[kept] ** 1.2
 
 
-def _is_allowed(characters: Characters, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    letters = (Class.UPPER, Class.LOWER, Class.CASELESS, Class.DIGIT)
-    allowed = (sum(characters.count(kind, starts, ends) for kind in letters) > 0) & (
-        ends - starts <= _MOST_CHARACTERS
-    )
-    for pattern in (_ADDRESS, _BREAK):
-        barred = np.array([own.span() for own in pattern.finditer(characters.content)]).reshape(
-            -1, 2
-        )
-        allowed &= barred[:, 0].searchsorted(ends) == barred[:, 1].searchsorted(starts, "right")
-    return allowed
+class _Allowed:
+    """Says whether spans could be mentions at all. The text is searched once for what bars them."""
+
+    def __init__(self, characters: Characters) -> None:
+        self._characters = characters
+        self._barred = [
+            np.array([own.span() for own in pattern.finditer(characters.content)]).reshape(-1, 2).T
+            for pattern in (_ADDRESS, _BREAK)
+        ]
+
+    def __call__(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        kinds = (Class.UPPER, Class.LOWER, Class.CASELESS, Class.DIGIT)
+        letters = sum(self._characters.count(kind, starts, ends) for kind in kinds)
+        allowed = (letters > 0) & (ends - starts <= _MOST_CHARACTERS)
+        for barred_starts, barred_ends in self._barred:
+            allowed &= barred_starts.searchsorted(ends) == barred_ends.searchsorted(starts, "right")
+        return allowed
 
 
 def _best(starts: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -416,10 +416,7 @@ class Index:
                 if progress:
                     progress(done, read)
 
-        batches, added = _batches(entities), []
-        for first in batches:
-            text = chain([first], islice(batches, SEGMENT_ROWS // TEXT_ROWS - 1))
-            added.append(self._write(text, embed))
+        added = [self._write(text, embed) for text in _by_segment(entities)]
         if isinstance(source, Embedded):
             source.finish()
         parts = list(self.catalogue.parts)
@@ -474,9 +471,8 @@ def names_alone(entities: Iterable[Entity]) -> Catalogue:
         zeros = np.zeros((rows, 1), np.float32)
         yield UnitVectors(zeros.astype(np.int32), zeros, 1), zeros[:, 0]
 
-    batches, parts = _batches(entities), []
-    for first in batches:
-        text = chain([first], islice(batches, SEGMENT_ROWS // TEXT_ROWS - 1))
+    parts = []
+    for text in _by_segment(entities):
         write = partial(write_segment, text=text, embed=embed, shape=(1, 1), exact=True)
         parts.append(Part(_written(None, write), _NO_ROWS))
     return Catalogue(parts, 1, 1)
@@ -501,6 +497,13 @@ def _checked(entities: Iterable[Entity]) -> Iterator[Entity]:
         if not isinstance(entity, Entity):
             raise InputError(f"expected an Entity, not {entity!r:.60}")
         yield entity
+
+
+def _by_segment(entities: Iterable[Entity]) -> Iterator[Iterator[pa.RecordBatch]]:
+    """Each segment's text, which must be read to its end before the next is asked for."""
+    batches = _batches(entities)
+    for first in batches:
+        yield chain([first], islice(batches, SEGMENT_ROWS // TEXT_ROWS - 1))
 
 
 def _batches(entities: Iterable[Entity]) -> Iterator[pa.RecordBatch]:

@@ -128,7 +128,7 @@ class Lookup:
         longer = longer._replace(
             ends=np.array([*fitting.values()], np.int64), is_term=longer.is_marked
         )
-        return Matches(*map(np.concatenate, zip(found, longer, strict=True)))
+        return found.followed_by(longer)
 
     def _is_term(self, spellings: np.ndarray, is_lower: np.ndarray) -> np.ndarray:
         """Whether each is listed as diseases and tools are, and not as a proper name."""

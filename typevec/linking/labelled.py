@@ -69,7 +69,7 @@ class Labelled:
         return Labelled(renumbered, self.is_gold[kept], self.is_nil[mentions], groups)
 
     def scores(self, ranker: Ranker) -> np.ndarray:
-        return sum(ranker.parts(self.groups).values(), np.zeros(len(self.mention)))
+        return ranker.scores(self.groups, len(self.mention))
 
     def is_right(self, scores: np.ndarray) -> np.ndarray:
         chosen = decide(self.mention, scores, len(self))

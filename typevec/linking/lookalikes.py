@@ -11,7 +11,7 @@ from typevec.files.rows import Row
 from typevec.index.catalogue import Catalogue
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Alone, Pairs
-from typevec.linking.ranker import Groups, Ranker
+from typevec.linking.ranker import Ranker
 from typevec.linking.retrieval import retrieve
 from typevec.linking.signals.groups import is_twin, measure
 from typevec.records import Mention
@@ -34,15 +34,11 @@ def among_others(
     ]
     batch = replace(Batch.of(catalogue, documents, False, None, matches).unread(), hidden=rows)
     pairs, names = retrieve(batch)
-    scores = _scores(ranker, measure(batch, pairs, names), len(pairs))
+    scores = ranker.scores(measure(batch, pairs, names), len(pairs))
     near = pairs.take(at := scores > _HOPELESS)
     alone = scores.copy()
-    alone[at] = _scores(ranker, measure(batch, Alone(**vars(near)), names), len(near))
+    alone[at] = ranker.scores(measure(batch, Alone(**vars(near)), names), len(near))
     return pairs, scores, alone
-
-
-def _scores(ranker: Ranker, groups: Groups, pairs: int) -> np.ndarray:
-    return sum(ranker.parts(groups).values(), np.zeros(pairs))
 
 
 def allowance(catalogue: Catalogue, matches: Sequence[Match], ranker: Ranker) -> float:

@@ -107,6 +107,10 @@ class Ranker:
             parts["calibration"] = np.einsum("ij,j->i", values, weights)
         return parts
 
+    def scores(self, groups: Groups, pairs: int) -> np.ndarray:
+        """Each pair's log-odds."""
+        return sum(self.parts(groups).values(), np.zeros(pairs))
+
     def terms(
         self, groups: Groups, parts: Mapping[str, np.ndarray]
     ) -> tuple[list[str], np.ndarray]:

@@ -54,6 +54,11 @@ class Characters:
     def among(self, signs: str, at: np.ndarray) -> np.ndarray:
         return np.isin(self.codes[at], [*map(ord, signs)])
 
+    def is_glued(self, starts: np.ndarray) -> np.ndarray:
+        """Whether a letter or digit there follows another, as 53 does in TP53."""
+        both = self.classes[np.stack([starts, starts - 1])]
+        return np.logical_and(both >= Class.LOWER, both <= Class.DIGIT).all(axis=0)
+
     def opens_sentence(self, starts: np.ndarray) -> np.ndarray:
         """Whether a capital there may be owed to its place alone."""
         marks = np.flatnonzero(self.classes != Class.SPACE)

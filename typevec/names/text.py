@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from typevec.names.characters import Characters, Class
+from typevec.names.characters import Characters
 from typevec.names.columns import Joined, Vocabulary, numbered
 from typevec.names.words import Kind, words_of
 from typevec.support.arrays import ranges
@@ -41,10 +41,7 @@ class Text:
             (own.kinds & Kind.NUMBER == 0)[self.word] & ~self.is_mark & ~own.possessive[self.word]
         )
 
-        classes = characters.classes
-        is_tight = (classes >= Class.LOWER) & (classes <= Class.DIGIT)
-        # To the token before, as 53 is in TP53
-        self._is_glued = np.append(is_tight[self.starts] & is_tight[self.starts - 1], False)
+        self._is_glued = np.append(characters.is_glued(self.starts), False)
         self.is_in_code = self._is_glued[:-1] | self._is_glued[1:]
 
         is_prefix = (own.kinds & Kind.CONTRAST > 0)[self.word] & characters.among("-‐‑–", self.ends)

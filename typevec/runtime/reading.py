@@ -56,9 +56,7 @@ class Layout:
         self.tokens[self.bounds[:-1, None] + np.arange(len(opening))] = opening
         self.tokens[self.bounds[1:, None] + np.arange(-len(closing), 0)] = closing
 
-        classes = self.characters.classes
-        is_tight = (classes >= Class.LOWER) & (classes <= Class.DIGIT)
-        self._goes_on = is_tight[self._starts] & is_tight[self._starts - 1]
+        self._goes_on = self.characters.is_glued(self._starts)
         self._first = np.flatnonzero(~self._goes_on)
         self._word = np.cumsum(~self._goes_on) - 1
         self.word_starts = self._starts[self._first]
