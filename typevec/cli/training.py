@@ -71,6 +71,9 @@ def prepare(dumps: tuple[Path, ...], output: Path, **choices: Any) -> None:
     help="Go on from this typevec model, or `built-in`, and keep its types.",
 )
 @click.option("--teacher", type=options.SOURCE, help="A typevec model to distil. Default: --model.")
+@click.option(
+    "--layers", type=options.COUNT, help="Make a faster --model of so many layers, for its indexes."
+)
 @click.option("--architecture", type=click.Choice(["pair", "span"]), help="Default: span.")
 @click.option("--pooling", type=click.Choice(["cls", "mean"]), help="For a pair model: cls.")
 @click.option("--max-tokens", type=options.COUNT, help="Default: 128 for span, 512 for pair.")
@@ -81,7 +84,9 @@ def prepare(dumps: tuple[Path, ...], output: Path, **choices: Any) -> None:
 @click.option(
     "--batch-size", type=options.COUNT, default=32, help="Examples a step, on each device."
 )
-@click.option("--learning-rate", type=_POSITIVE, default=5e-5, help="The encoder's.")
+@click.option(
+    "--learning-rate", type=_POSITIVE, help="The encoder's: 5e-5, or 1.5e-3 with --layers."
+)
 @click.option("--head-learning-rate", type=_POSITIVE, default=1e-3)
 @click.option("--positive-weight", type=_POSITIVE, default=1.0, help="Above 1, favours recall.")
 @click.option(

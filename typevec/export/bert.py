@@ -55,7 +55,7 @@ class BertGraph:
         length = b.op("Shape", "input_ids", start=1)
         positions = b.op("Slice", b.real(weight("positions")), ints(0), length, ints(0))
         x = b.op("Add", b.lookup(weight("words"), "input_ids"), positions)
-        if "segments" in self.model.weight_names:
+        if "segments" in self.model.weight_files:
             x = b.op("Add", x, b.op("Gather", b.real(weight("segments")), "segment_ids"))
         return x
 

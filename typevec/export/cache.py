@@ -35,7 +35,7 @@ class Graphs:
     @cached_property
     def sequencer(self) -> Sequencer:
         with storage.reading(self.model.folder, "model"):
-            tokenizer = TextTokenizer((self.model.folder / "tokenizer.json").read_text("utf-8"))
+            tokenizer = TextTokenizer(self.model.tokenizer)
         return Sequencer(self.model.spec, tokenizer)
 
     @cached_property

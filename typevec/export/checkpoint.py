@@ -65,7 +65,7 @@ class Checkpoint:
     def spec(self) -> Spec:
         return Spec(self.architecture, self.pooling, self._max_tokens(), _bert_shape(self.config))
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, stands_for: str | None = None) -> None:
         types = _head_types(self.types, len(self.head_weight))
         spec = self.spec
         shape = spec.bert
@@ -89,7 +89,7 @@ class Checkpoint:
             from typevec.export.traced import trace_encoder
 
             trace_encoder(self.torch_encoder(), spec.max_tokens, folder)
-        write_model(folder, spec, weights, self.tokenizer, types)
+        write_model(folder, spec, weights, self.tokenizer, types, stands_for)
 
     @property
     def _first_position(self) -> int:
@@ -171,7 +171,7 @@ def to_bert(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         for part in ("weight", "bias")
     }
     words, positions = model.weight("words"), model.weight("positions")
-    segments = model.weight("segments") if "segments" in model.weight_names else 0 * positions[:2]
+    segments = model.weight("segments") if "segments" in model.weight_files else 0 * positions[:2]
     for name, table in {"word": words, "position": positions, "token_type": segments}.items():
         weights[f"embeddings.{name}_embeddings.weight"] = table
     config = {

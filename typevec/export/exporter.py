@@ -71,9 +71,7 @@ def store_in_int8(model: Model) -> None:
     if model.spec.bert is None:
         raise ModelError("only the weights of a BERT-family encoder can be stored in int8")
     weights = {}
-    for name in model.weight_names:
-        if name.endswith(".scale"):
-            continue
+    for name in (own for own, file in model.weight_files.items() if file.parent == model.folder):
         tensor = model.weight(name)
         if name in ("positions", "segments"):  # added to every token, so their errors count most
             weights[name] = tensor.astype(np.float16)
@@ -81,11 +79,12 @@ def store_in_int8(model: Model) -> None:
             weights[name], weights[f"{name}.scale"] = quantise(tensor)
         else:
             weights[name] = tensor
-    tokenizer = (model.folder / "tokenizer.json").read_text("utf-8")
-    write_model(model.folder, model.spec, weights, tokenizer, model.types)
+    write_model(model.folder, model.spec, weights, model.tokenizer, model.types, model.stands_for)
 
 
 def _copy_model(model: Model, folder: Path) -> None:
+    if len({*model.weight_files.values()}) > 1:
+        raise InputError("`fast` is part of the built-in model, and cannot be exported by itself")
     files = [file for file in model.folder.iterdir() if file.is_file()]
     folder.mkdir()
     for file in files:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from typevec.errors import ModelError
-from typevec.model.folder import BUILT_IN, Model, digest
+from typevec.model.folder import BUILT_IN, NAMED, Model, digest
 from typevec.support import storage
 from typevec.support.cache import cached
 
@@ -17,9 +17,18 @@ _HUB_SECONDS = 5
 
 
 def locate(source: storage.StrPath | None) -> Path:
-    """The file or folder of a source, downloaded if it is a hub name."""
+    """The file or folder of a source, downloaded if it is a hub name.
+
+    A model of the user's own, in a folder called `fast`, goes before the one of that name.
+    """
     if source is None:
         return BUILT_IN
+    if (
+        isinstance(source, str)
+        and source in NAMED
+        and not storage.manifest_path(Path(source), "model").exists()
+    ):
+        return NAMED[source]
     path = Path(source).expanduser()
     if path.exists():
         return path

@@ -8,7 +8,7 @@ from typevec.training.settings import Settings
 from typevec.training.snapshots import Position
 
 _SHOWN = (
-    "epochs batch_size learning_rate head_learning_rate positive_weight augment rival_weight "
+    "layers epochs batch_size learning_rate head_learning_rate positive_weight augment rival_weight "
     "hyperlink_loss seed"
 ).split()
 
@@ -37,7 +37,9 @@ def model_card(
         last = position.scores[-1]
         rows = _name(settings.dev) if settings.dev else "the one page in twenty that was held out"
         lines.append(
-            f"\nOn {rows}: macro precision {last['precision']:.1%}, recall {last['recall']:.1%} "
+            f"\nOn {rows}: a mean cosine of {last['cosine']:.3f} with the teacher's vectors."
+            if settings.layers
+            else f"\nOn {rows}: macro precision {last['precision']:.1%}, recall {last['recall']:.1%} "
             f"and F1 {last['f1']:.1%}."
         )
     lines.append("\nThe terms of the starting model and of the data apply to this model too.")

@@ -68,11 +68,11 @@ class Corpus:
                     room = _MOST_DEVELOPMENT // len(self._sources) * (at + 1) - len(
                         self.development
                     )
-                    self.development += [e for e in group if e.types][: max(0, room)]
+                    self.development += self._scored(group)[: max(0, room)]
                 else:
                     self._rows[at], self.size = self._rows[at] + 1, self.size + len(group)
                     self.counts.update(name for example in group for name in example.types)
-        if self._untyped and self.size:
+        if self._untyped and self.size and not settings.layers:
             log.warning(
                 "%s mentions have a `gold` with no types in --entities, and so no label of their own",
                 f"{self._untyped:,}",
@@ -86,7 +86,7 @@ class Corpus:
         if settings.dev:
             extra.append(Source(settings.dev, "marked", settings.reading))
             self.development = [
-                e for _, group in self._groups(extra[-1], reject) for e in group if e.types
+                e for _, group in self._groups(extra[-1], reject) for e in self._scored(group)
             ]
         if not self.size:
             raise InputError(
@@ -96,6 +96,10 @@ class Corpus:
         self.checksum = storage.checksum_of(
             "".join(s.checksum() for s in self._sources + extra).encode()
         )
+
+    def _scored(self, group: Group) -> Group:
+        """A shallow model is scored against its teacher, and so needs no labels."""
+        return [example for example in group if example.types or self._settings.layers]
 
     def vocabulary(self, known: Sequence[str] = ()) -> list[str]:
         """`known`, then the commonest labels. Parts of categories must be readable, and no twins."""

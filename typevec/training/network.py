@@ -15,7 +15,7 @@ from typevec.export.sources import load_model
 from typevec.model.folder import Model, Spec
 from typevec.records import Entity, Item
 from typevec.runtime import batches
-from typevec.runtime.sequences import Sequencer
+from typevec.runtime.sequences import Sequencer, Sequences
 from typevec.runtime.tokens import TextTokenizer
 from typevec.support import storage
 
@@ -54,7 +54,7 @@ def from_typevec(model: Model) -> tuple[Any, str, Model | None]:
     config, weights = to_bert(model)
     encoder = transformers.BertModel(transformers.BertConfig(**config), add_pooling_layer=False)
     encoder.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
-    return encoder, (model.folder / "tokenizer.json").read_text("utf-8"), model
+    return encoder, model.tokenizer, model
 
 
 class Network(torch.nn.Module):
@@ -85,7 +85,10 @@ class Network(torch.nn.Module):
 
     def pool(self, items: Sequence[Item], sequencer: Sequencer | None = None) -> torch.Tensor:
         """The hidden vectors, [items, width]."""
-        sequences = (sequencer or self.sequencer)(items)
+        return self.read((sequencer or self.sequencer)(items))
+
+    def read(self, sequences: Sequences) -> torch.Tensor:
+        """The same, of items that are tokenised already."""
         policy = batches.BatchPolicy(0, 0, self.spec.max_tokens)
         vectors = self.run(batches.feed(sequences, np.arange(len(sequences.pools)), policy))
         return vectors[torch.as_tensor(sequences.vector_of_item, device=vectors.device)]
@@ -141,11 +144,11 @@ class Network(torch.nn.Module):
                     model.weight(f"head.{part}")[[own[self.types[at]] for at in kept]]
                 )
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, stands_for: str | None = None) -> None:
         self.cpu().eval()
         weights = {name: tensor.numpy() for name, tensor in self.encoder.state_dict().items()}
         head = {f"head_{part}": tensor.numpy() for part, tensor in self.head.state_dict().items()}
-        replace(self._checkpoint, encoder=weights, **head).write(folder)
+        replace(self._checkpoint, encoder=weights, **head).write(folder, stands_for)
 
     def _for_tracing(self) -> Any:
         self.encoder.set_attn_implementation("eager")

@@ -1,15 +1,16 @@
 """The loss of one batch: the types' cross-entropy, and the optional losses on links."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from typevec.embedding.encoder import Encoder
+from typevec.evaluation.figures import macro_scores, predict_types
 from typevec.model.type_names import TypeIds
-from typevec.records import Entity, Mention
+from typevec.records import Entity, Item, Mention
 from typevec.training.augment import roughen
 from typevec.training.corpus import Corpus, Example
 from typevec.training.network import Network
@@ -42,7 +43,8 @@ class Objective(torch.nn.Module):
             logits, self.targets(batch), reduction="sum", pos_weight=weight
         )
         if settings.rival_weight:
-            loss = loss + settings.rival_weight * self._rivals(batch, logits, rng)
+            rivals = rival_loss(batch, logits, self._corpus, rng, self._vectors)
+            loss = loss + settings.rival_weight * rivals
         if settings.hyperlink_loss:
             loss = loss + self._hyperlinks(batch, hidden)
         return loss / len(batch)
@@ -68,23 +70,22 @@ class Objective(torch.nn.Module):
         targets[tuple(labelled.reshape(-1, 2).T)] = 1
         return targets
 
-    def _rivals(
-        self, batch: Sequence[Example], logits: torch.Tensor, rng: random.Random
-    ) -> torch.Tensor:
-        """A mention's vector should be nearer its gold entity than another of the same name."""
-        found = [
-            (at, e.gold, rival)
-            for at, e in enumerate(batch)
-            if (rival := self._corpus.rival(e, rng))
-        ]
-        if not found:
-            return logits.new_zeros(())
-        rows, golds, rivals = zip(*found, strict=True)
-        entities = self.network.head(self.network.pool([*golds, *rivals])).float().sigmoid()
-        cosines = functional.cosine_similarity(
-            logits[list(rows)].sigmoid(), entities.view(2, len(rows), -1), dim=-1
-        )
-        return functional.softplus(_SHARPNESS * (cosines[1] - cosines[0])).sum()
+    @torch.no_grad()
+    def score(self, examples: Sequence[Example]) -> dict[str, float]:
+        """Macro precision, recall and F1 against the examples' own labels."""
+        counts = []
+        self.network.eval()
+        for at in range(0, len(examples), 64):
+            batch = examples[at : at + 64]
+            predicted = predict_types(self._vectors([e.item for e in batch]).cpu().numpy())
+            gold = self.targets(batch, taught=False).cpu().numpy() > 0
+            counts.append([(predicted & gold).sum(axis=1), predicted.sum(axis=1), gold.sum(axis=1)])
+        shared, predicted_count, gold_count = np.concatenate(counts, axis=1)
+        with np.errstate(invalid="ignore"):
+            return macro_scores(shared, predicted_count, gold_count, (gold_count > 0).astype(float))
+
+    def _vectors(self, items: Sequence[Item]) -> torch.Tensor:
+        return self.network.head(self.network.pool(items)).float().sigmoid()
 
     def _hyperlinks(self, batch: Sequence[Example], hidden: torch.Tensor) -> torch.Tensor:
         """EntEval's: each end of a link predicts the other's bag of words."""
@@ -116,3 +117,20 @@ class Objective(torch.nn.Module):
         return -(
             scores.float().log_softmax(-1)[rows, [word for bag in bags for word in bag]] * shares
         ).sum()
+
+
+def rival_loss(
+    batch: Sequence[Example],
+    logits: torch.Tensor,
+    corpus: Corpus,
+    rng: random.Random,
+    vectors_of: Callable[[Sequence[Entity]], torch.Tensor],
+) -> torch.Tensor:
+    """A mention's vector should be nearer its gold entity than another of the same name."""
+    found = [(at, e.gold, rival) for at, e in enumerate(batch) if (rival := corpus.rival(e, rng))]
+    if not found:
+        return logits.new_zeros(())
+    rows, golds, rivals = zip(*found, strict=True)
+    entities = vectors_of([*golds, *rivals]).view(2, len(rows), -1)
+    cosines = functional.cosine_similarity(logits[list(rows)].sigmoid(), entities, dim=-1)
+    return functional.softplus(_SHARPNESS * (cosines[1] - cosines[0])).sum()

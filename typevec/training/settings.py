@@ -19,6 +19,7 @@ class Settings:
     encoder: str | None = None
     model: str | None = None
     teacher: str | None = None
+    layers: int | None = None
     architecture: Architecture | None = None
     pooling: Pooling | None = None
     max_tokens: int | None = None
@@ -29,10 +30,14 @@ class Settings:
     # How it learns
     epochs: float = 3
     batch_size: int = 32
-    learning_rate: float = 5e-5
+    learning_rate: float | None = None
     head_learning_rate: float = 1e-3
     positive_weight: float = 1
     augment: float = 0
     rival_weight: float = 0
     hyperlink_loss: Literal["context", "mention"] | None = None
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.learning_rate is None:
+            object.__setattr__(self, "learning_rate", 1.5e-3 if self.layers else 5e-5)

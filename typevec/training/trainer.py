@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from typevec.embedding.encoder import Encoder
 from typevec.errors import DeviceError, InputError, ModelError
-from typevec.evaluation.figures import macro_scores, predict_types
 from typevec.export.checkpoint import choose_layout
 from typevec.export.sources import load_model
 from typevec.files.source import Reject
@@ -30,6 +29,7 @@ from typevec.training.corpus import Corpus, Example
 from typevec.training.network import Network, from_typevec, load_encoder
 from typevec.training.objective import Objective
 from typevec.training.settings import Settings
+from typevec.training.shallow import Imitation, add_tagger, keep_layers
 from typevec.training.snapshots import Position
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,8 @@ def train(
     storage.refuse_existing(output)
     accelerator = _accelerator(machine)
     leads = accelerator.is_main_process
+    if settings.layers:
+        _check_shallow(settings)
     torch.manual_seed(settings.seed)
     teacher_source = settings.teacher or settings.model
     corpus = Corpus(
@@ -80,13 +82,14 @@ def train(
             log.warning("The teacher runs on the CPU: %s", error)
             teacher = Encoder.load(_source(teacher_source), device="cpu", top_k=_TEACHER_TYPES)
     network = _start(settings, corpus, teacher).to(accelerator.device)
-    objective = Objective(network, settings, corpus, teacher)
-    rates = [settings.learning_rate, settings.head_learning_rate]
-    parts = [
-        network.encoder.parameters(),
-        [*network.head.parameters(), *network.to_words.parameters()],
-    ]
-    optimiser = torch.optim.AdamW([{"params": part} for part in parts], fused=True)
+    copied = teacher if settings.layers else None
+    objective: Objective | Imitation = (
+        Imitation(network, settings, corpus, copied)
+        if copied
+        else Objective(network, settings, corpus, teacher)
+    )
+    optimiser = _optimiser(network, settings)
+    rates = [group["lr"] for group in optimiser.param_groups]
 
     snapshot = output.resolve().with_name(f".{output.resolve().name}.training")
     identity = as_flags(asdict(settings))
@@ -133,21 +136,21 @@ def train(
                 and position.examples * _SCORINGS // total
                 > (position.examples - size) * _SCORINGS // total
             ):
-                position.scores.append(
-                    {"step": position.step, **_score(objective, corpus.development)}
+                scores = objective.score(corpus.development)
+                position.scores.append({"step": position.step, **scores})
+                shown = (
+                    f"cosine {scores['cosine']:.3f}" if copied else f"F1 {100 * scores['f1']:.1f}"
                 )
-                log.info(
-                    "Step %d: loss %.3f, development F1 %.1f",
-                    position.step,
-                    loss.item(),
-                    100 * position.scores[-1]["f1"],
-                )
+                log.info("Step %d: loss %.3f, development %s", position.step, loss.item(), shown)
             if time.monotonic() - saved >= machine.save_every:
                 snapshots.save(snapshot, network, optimiser, position, identity)
                 saved = time.monotonic()
     if leads:
         with storage.atomic(output) as folder:
-            network.write(folder)
+            network.write(folder, copied and (copied.model.stands_for or copied.model.fingerprint))
+            if copied:
+                examples = chain.from_iterable(corpus.batches(0))
+                add_tagger(folder, copied, examples, str(accelerator.device))
             (folder / "README.md").write_text(
                 model_card(settings, network.spec, len(network.types), corpus.size, position),
                 "utf-8",
@@ -170,6 +173,27 @@ def _accelerator(machine: Machine) -> Accelerator:
     return Accelerator(cpu=not on_gpu, mixed_precision=mixed, kwargs_handlers=handlers)
 
 
+def _optimiser(network: Network, settings: Settings) -> Any:
+    if settings.layers:  # only matrices change, and Muon needs fewer steps for those
+        matrices = [own for own in network.encoder.parameters() if own.requires_grad]
+        how = {"weight_decay": 0, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
+        return torch.optim.Muon(matrices, settings.learning_rate, **how)
+    heads = [*network.head.parameters(), *network.to_words.parameters()]
+    groups = [
+        {"params": network.encoder.parameters(), "lr": settings.learning_rate},
+        {"params": heads, "lr": settings.head_learning_rate},
+    ]
+    return torch.optim.AdamW(groups, fused=True)
+
+
+def _check_shallow(settings: Settings) -> None:
+    if not settings.model:
+        raise InputError("--layers needs --model, the model whose layers are kept")
+    others = "teacher types architecture pooling max_tokens hyperlink_loss".split()
+    for flag in as_flags({name: None for name in others if getattr(settings, name)}):
+        raise InputError(f"--layers keeps all else of --model as it is, and so takes no {flag}")
+
+
 def _source(name: str | None) -> str | None:
     return None if name == "built-in" else name
 
@@ -181,17 +205,20 @@ def _start(settings: Settings, corpus: Corpus, teacher: Encoder | None) -> Netwo
         encoder, tokenizer, origin = from_typevec(load_model(_source(settings.model)))
     else:
         encoder, tokenizer, origin = load_encoder(_source(settings.encoder))
+    if settings.layers:
+        keep_layers(encoder, settings.layers)
     model = origin if settings.model else None
     known = model.types if model else teacher.types if teacher else ()
     types = read_types(Path(settings.types)) if settings.types else corpus.vocabulary(known)
+    if settings.layers:
+        types = known
     if not types:
         raise InputError("no label is common enough to be a type; lower --min-count")
     default = (model.spec.architecture, model.spec.pooling) if model else ("span", "span")
     architecture, pooling = choose_layout(*default, settings.architecture, settings.pooling)
     is_as_it_was = model is not None and (architecture, pooling) == default
-    has_a_lesson = (
-        corpus.counts or settings.augment or settings.rival_weight or settings.hyperlink_loss
-    )
+    lessons = settings.layers, settings.augment, settings.rival_weight, settings.hyperlink_loss
+    has_a_lesson = corpus.counts or any(lessons)
     if is_as_it_was and not has_a_lesson and settings.teacher in (None, settings.model):
         raise InputError(
             "no row has `types` or `categories`, nor a `gold` that has them in --entities, so the "
@@ -223,17 +250,3 @@ def _rounds(corpus: Corpus, position: Position, processes: int) -> Iterator[list
             position.batch += len(some)
             yield some
         position.epoch, position.batch = position.epoch + 1, 0
-
-
-@torch.no_grad()
-def _score(objective: Objective, examples: list[Example]) -> dict[str, float]:
-    network, counts = objective.network.eval(), []
-    for at in range(0, len(examples), 64):
-        batch = examples[at : at + 64]
-        logits = network.head(network.pool([example.item for example in batch]))
-        predicted = predict_types(logits.float().sigmoid().cpu().numpy())
-        gold = objective.targets(batch, taught=False).cpu().numpy() > 0
-        counts.append([(predicted & gold).sum(axis=1), predicted.sum(axis=1), gold.sum(axis=1)])
-    shared, predicted_count, gold_count = np.concatenate(counts, axis=1)
-    with np.errstate(invalid="ignore"):
-        return macro_scores(shared, predicted_count, gold_count, (gold_count > 0).astype(float))
