@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
 
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
@@ -47,6 +46,8 @@ class Candidates:
 
     @classmethod
     def build(cls, stored: UnitVectors) -> "Candidates":
+        import faiss
+
         random = np.random.default_rng(0)
         lists = 2 ** round(math.log2(1.7 * math.sqrt(len(stored))))
         sample = stored[np.sort(random.choice(len(stored), min(len(stored), 40 * lists), False))]
@@ -62,6 +63,8 @@ class Candidates:
         return candidates
 
     def save(self, index_file: Path, basis_file: Path) -> None:
+        import faiss
+
         storage.save_array(basis_file, self._basis)
         with index_file.open("wb") as file:  # through Python, which reports a full disk
             faiss.write_index(self._index, faiss.PyCallbackIOWriter(file.write))
@@ -93,6 +96,8 @@ class Candidates:
         gpu: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `exact_search`, to which a query goes if too few of its candidates are alive."""
+        import faiss
+
         scale = max(1, k / (_RECALL_AT + 1))
         probes = min(settings.lists, round(settings.probes * math.sqrt(scale)))
         wanted = min(round(settings.rescored * scale), len(self._stored))
@@ -116,6 +121,8 @@ class Candidates:
 
     def _on_gpu(self, gpu: int) -> Any:
         """FAISS has no 4-bit codes there, so the same lists are filled again with 8-bit vectors."""
+        import faiss
+
         if self._gpu is None:
             quantizer = faiss.clone_index(self._index.quantizer)
             eight_bit = faiss.ScalarQuantizer.QT_8bit
@@ -134,6 +141,8 @@ class Candidates:
             index.add(self._reduce(self._stored[start : start + _BLOCK]))
 
     def _reduce(self, vectors: UnitVectors) -> np.ndarray:
+        import faiss
+
         reduced: np.ndarray = vectors.matrix() @ self._basis
         faiss.normalize_L2(reduced)
         return reduced

@@ -1,18 +1,19 @@
-"""Which devices there are, and why one cannot be used."""
+"""Which devices there are, and why one cannot be used.
+
+ONNX Runtime is slow to import, so it is asked only once NVIDIA's driver has shown a GPU.
+"""
 
 import contextlib
 import ctypes
-import importlib
+import importlib.util
 import io
 import os
 import platform
 import re
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Literal, cast
-
-import onnxruntime as ort
-from onnxruntime.datasets import get_example
 
 from typevec.errors import DeviceError
 
@@ -36,7 +37,7 @@ class Device:
         """What decides, with the graph, how results are rounded."""
         chip = platform.machine() if self.gpu is None else gpu_names()[self.gpu]
         tensorrt = f", tensorrt {tensorrt_version()}" if self.kind == "tensorrt" else ""
-        return f"{chip}, onnxruntime {ort.__version__}{tensorrt}"
+        return f"{chip}, onnxruntime {onnxruntime_version()}{tensorrt}"
 
     @property
     def memory(self) -> tuple[str, int]:
@@ -67,6 +68,17 @@ def choose_device(name: str) -> Device:
     return Device(cast(Kind, match[1]), number)
 
 
+@cache
+def onnxruntime_version() -> str:
+    """Read from its source: the metadata is slow, and can be that of a build since overwritten."""
+    spec = importlib.util.find_spec("onnxruntime")
+    with contextlib.suppress(OSError):
+        source = Path(spec.origin).read_text("utf-8") if spec and spec.origin else ""
+        if found := re.search(r'^__version__ = "(.+)"', source, re.M):
+            return found[1]
+    return importlib.import_module("onnxruntime").__version__
+
+
 def _library(posix: str, windows: str) -> ctypes.CDLL:
     return ctypes.CDLL(windows if os.name == "nt" else posix)
 
@@ -92,10 +104,13 @@ def gpu_names() -> tuple[str, ...]:
 @cache
 def why_no_cuda() -> str | None:
     """Why CUDA cannot be used, or None if it can."""
-    if PROVIDERS["cuda"] not in ort.get_available_providers():
-        return "this build of ONNX Runtime has no CUDA provider (onnxruntime-gpu has one)"
     if not gpu_names():
         return "there is no NVIDIA driver, or it shows no GPU"
+    import onnxruntime as ort
+    from onnxruntime.datasets import get_example
+
+    if PROVIDERS["cuda"] not in ort.get_available_providers():
+        return "this build of ONNX Runtime has no CUDA provider (onnxruntime-gpu has one)"
     with contextlib.redirect_stdout(io.StringIO()):  # our own output goes there
         ort.preload_dlls()
     ort.set_default_logger_severity(3)  # or each session warns that the provider is no plugin
@@ -104,18 +119,14 @@ def why_no_cuda() -> str | None:
             "libcudnn.so.9", "cudnn64_9.dll"
         )  # the provider starts without it; attention fails
         example = get_example("mul_1.onnx")
-        ort.InferenceSession(example, _only_on_gpu(), [PROVIDERS["cuda"]], enable_fallback=False)
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        ort.InferenceSession(example, options, [PROVIDERS["cuda"]], enable_fallback=False)
     except Exception as error:
         cause = str(error).strip().splitlines()[0]
         return f"CUDA 13 did not load ({cause}); install the `gpu` extra and driver 580 or newer"
     return None
-
-
-def _only_on_gpu() -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    return options
 
 
 @cache
@@ -133,6 +144,8 @@ def why_no_tensorrt() -> str | None:
     """Why TensorRT cannot be used, or None if it can."""
     if reason := why_no_cuda():
         return reason
+    import onnxruntime as ort
+
     if PROVIDERS["tensorrt"] not in ort.get_available_providers() or not tensorrt_version():
         return "TensorRT 10 did not load; install the `tensorrt` extra (version 11 does not serve)"
     return None

@@ -1,4 +1,7 @@
-"""The one place that opens ONNX Runtime sessions, and runs them on bound arrays."""
+"""The one place that opens ONNX Runtime sessions, and runs them on bound arrays.
+
+ONNX Runtime is imported with the first session, so that a job which runs no model never waits for it.
+"""
 
 import logging
 import re
@@ -6,10 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime as ort
 
 from typevec.errors import DeviceError, ModelError
 from typevec.runtime import batches
@@ -17,6 +19,9 @@ from typevec.runtime.devices import PROVIDERS, Device
 from typevec.support import storage
 from typevec.support.cache import cached
 from typevec.support.turns import GPU
+
+if TYPE_CHECKING:
+    import onnxruntime as ort
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +105,7 @@ class Session:
             for width, dtype in map(self._outputs.__getitem__, request.outputs)
         ]
 
-    def bind(self, request: Request) -> ort.IOBinding:
+    def bind(self, request: Request) -> "ort.IOBinding":
         """A binding that has k, which kernels read on the host."""
         binding = self.raw.io_binding()
         if "top_k" in self.inputs:
@@ -109,6 +114,8 @@ class Session:
 
     def run(self, feed: Mapping[str, np.ndarray], request: Request, outputs: Arrays) -> None:
         """Write the outputs straight into the caller's arrays."""
+        import onnxruntime as ort
+
         place = self.device.memory
         with GPU.shared(self.device.gpu):
             binding = self.bind(request)
@@ -126,8 +133,10 @@ class Session:
 
 def open_session(
     graph: Path, device: Device, threads: int = 1, **provider: Any
-) -> ort.InferenceSession:
+) -> "ort.InferenceSession":
     """`provider` has more options for the device's own provider."""
+    import onnxruntime as ort
+
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # every error also reaches us as an exception
@@ -167,6 +176,8 @@ def _providers(device: Device, own: dict[str, Any]) -> list[tuple[str, dict[str,
 @cache
 def _products_saturate() -> bool:
     """Whether this CPU clips sums of u8 x s8 products, as x86 does without VNNI."""
+    import onnxruntime as ort
+
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     graph = Path(__file__).with_name("product.onnx")  # one node: c = MatMulInteger(a, b)

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 from typevec.runtime import batches
 from typevec.runtime.devices import Device
@@ -83,6 +82,8 @@ class _Capture:
     def __init__(
         self, session: Session, number: int, request: Request, feed: Mapping[str, np.ndarray]
     ) -> None:
+        import onnxruntime as ort
+
         self._session = session
         self._options = ort.RunOptions()
         self._options.add_run_config_entry("gpu_graph_id", str(number))
@@ -107,6 +108,8 @@ class _Block:
     """Arrays end to end at one fixed address of a device, so that one copy moves them all."""
 
     def __init__(self, device: Device, like: Mapping[str, np.ndarray]) -> None:
+        import onnxruntime as ort
+
         self._place = device.memory
         self._parts, size = {}, 0
         for name, array in like.items():
