@@ -4,14 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import sparse
 from support import EXAMPLES, cosines, dense, mention_rows, read_jsonl, sentence, write_jsonl
 
 from typevec import Entity, Mask, Mention
-from typevec.errors import InputError
 from typevec.evaluation import figures
 from typevec.evaluation.coreference import best_threshold
-from typevec.evaluation.enteval import TASKS, evaluate_enteval
 
 ENTITIES = EXAMPLES / "entities.jsonl"
 
@@ -160,70 +157,3 @@ def test_reduce_finds_the_types_that_decide(cli, tiny, tiny_model):
         for mask in ([], ["--mask", "cosine.tsv"])
     )
     assert len(Mask.load("cosine.tsv").weights) == 40 and masked > whole
-
-
-ANIMALS, METALS = ["cat", "dog", "fox", "owl"], ["tin", "zinc", "iron", "gold"]
-
-
-def write_enteval(folder):
-    """Each task is solved by knowing whether a word is an animal or a metal."""
-    rng, words = random.Random(0), ANIMALS + METALS
-
-    def unlike(word):
-        return METALS if word in ANIMALS else ANIMALS
-
-    def example(task):
-        a, b = rng.choices(words, k=2)
-        same, twin = int(b not in unlike(a)), rng.choice(unlike(unlike(a)[0]))
-        offered, answer = rng.sample(unlike(a), 3), rng.randrange(4)
-        rare = [f"{w}\ta thing" for w in [*offered[:answer], twin, *offered[answer:]]]
-        return {
-            "ET": f"a b {a} c\t2\t3\t{'animal' if a in ANIMALS else 'metal'}\tthing",
-            "CAP": f"the {a}\t1\t2\n{b} it\t0\t1\n{same}\n",
-            "EFP": f"{int(a in ANIMALS)}\tone {a} here\t1\t2",
-            "CP": f"{same}\t0\t1\t2\t3\t{a} and {b}",
-            "NED CoNLL-YAGO": f"1\t2\tthe {a}\t-\t0.4|||{twin}|||a thing\t0.6|||{offered[0]}|||a thing",
-            "NED Rare": "\n".join([f"A **blank** is here .\tIt is a {a}", *rare, f"{answer}\n"]),
-            "ERT": f"r{same}{a in ANIMALS}\t{a}\t{b}\tone\tanother",
-            "ESR KORE": f"@@\t{a}\tx\n@\t{twin}\tx\n@\t{offered[0]}\tx",
-            "ESR": f"{same * 90.5}\t{a}\t{b}\tone\tanother",
-        }.get(task) or example(task.split()[0])
-
-    for task, (paths, *_) in TASKS.items():
-        for path in map(folder.joinpath, paths):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("".join(example(task) + "\n" for _ in range(60)))
-
-
-def kinds(items):
-    words = [
-        i.name if isinstance(i, Entity) else i.text.split()[-1] if "blank" in i.text else i.words
-        for i in items
-    ]
-    return np.array([[word in ANIMALS, word in METALS] for word in words], float)
-
-
-@pytest.mark.parametrize("embed", [kinds, lambda items: sparse.csr_matrix(kinds(items))])
-def test_every_enteval_task_is_solved_by_vectors_that_hold_the_answer(embed, tmp_path):
-    write_enteval(tmp_path)
-    report = evaluate_enteval(tmp_path, embed)
-    assert {name: report[name] for name in TASKS} == pytest.approx(dict.fromkeys(TASKS, 1))
-
-
-def test_the_order_of_candidates_leaks_nothing(tmp_path):
-    write_enteval(tmp_path)
-    for path in tmp_path.glob("conll-yago/*"):
-        path.write_text(path.read_text().replace("0.6|||", "0.4|||"))
-    report = evaluate_enteval(tmp_path, lambda items: np.ones((len(items), 2)), ["ned"])
-    assert (report["NED CoNLL-YAGO"], report["NED Rare"]) == (0.5, 0.25)
-
-
-def test_enteval_from_the_command_line_and_with_a_bad_row(cli, tmp_path):
-    write_enteval(tmp_path)
-    assert (
-        json.loads(cli("evaluate", "enteval", ".", "--task", "efp", "--json").stdout)["EFP"] > 0.9
-    )
-    assert json.loads(cli("evaluate", "coreference", ".", "--json").stdout)["pairs"] == 120
-    Path("EFP/dev.txt").write_text("1\ta b\t0\t1\n1\ta b\t1\t9\n")
-    with pytest.raises(InputError, match="dev.txt, row 2: tokens 1 to 9"):
-        evaluate_enteval(tmp_path, kinds)

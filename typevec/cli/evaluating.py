@@ -118,14 +118,21 @@ def coreference(
     multiple=True,
     help="Default: every group that the folder has.",
 )
+@click.option(
+    "--with-names",
+    is_flag=True,
+    help="Show the model each entity's name too. EntEval shows only the description.",
+)
 @options.json_option
 @options.model_options("top_k", "mask", "rules")
-def enteval(data: Path, task: tuple[str, ...], as_json: bool, models: "ModelOptions") -> None:
+def enteval(
+    data: Path, task: tuple[str, ...], with_names: bool, as_json: bool, models: "ModelOptions"
+) -> None:
     """EntEval's probes, from its own folder layout."""
     from typevec.evaluation.enteval import evaluate_enteval
 
     encoder = models.load()
-    _print(evaluate_enteval(data, encoder.weighted, task), as_json)
+    _print(evaluate_enteval(data, encoder.weighted, task, with_names=with_names), as_json)
 
 
 @click.command()

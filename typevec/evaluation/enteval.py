@@ -49,11 +49,14 @@ TASKS: dict[str, tuple[list[str], Reader, Probe]] = {
 }
 
 
-def evaluate_enteval(folder: Path, embed: probes.Embed, groups: Sequence[str] = ()) -> Report:
+def evaluate_enteval(
+    folder: Path, embed: probes.Embed, groups: Sequence[str] = (), *, with_names: bool = False
+) -> Report:
     """Run the tasks whose files are in `folder`; or of those, the ones in `groups`, such as `CAP`.
 
-    `embed` turns mentions and entities into vectors. The figure is F1 for ET, Spearman's
-    correlation for ESR, and otherwise accuracy.
+    `embed` turns mentions and entities into vectors. The figure is micro F1 for ET, Spearman's
+    correlation for ESR, and otherwise accuracy. An entity comes with its description in place of
+    its name, unless it has none or `with_names` is set.
     """
     wanted = [n for n in TASKS if not groups or n.split()[0] in map(str.upper, groups)]
     present = [name for name in wanted if (folder / TASKS[name][0][0]).exists()]
@@ -64,5 +67,8 @@ def evaluate_enteval(folder: Path, embed: probes.Embed, groups: Sequence[str] = 
     report = Report(details={"not_found": [name for name in wanted if name not in present]})
     for name in present:
         log.info("Probing %s", name)
-        report.figures[name] = TASKS[name][2](embed, splits[name])
+        shown = splits[name]
+        if not with_names:
+            shown = [[*map(files.without_names, split)] for split in shown]
+        report.figures[name] = TASKS[name][2](embed, shown)
     return report

@@ -1,23 +1,24 @@
-"""EntEval's tab-separated files. Sentences are split on spaces, and a span counts tokens."""
+"""EntEval's tab-separated files. Sentences are split on whitespace, and a span counts words."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from typevec.errors import InputError
 from typevec.files.fields import as_number, as_offset
-from typevec.records import Entity, Item, Mention
+from typevec.records import MAX_NAME_CHARACTERS, Entity, Item, Mention, is_blank
 
 _BLANK = "**blank**"
+_WORDS_BEFORE_BLANK, _WORDS_AFTER_BLANK = 150, 149  # as many as EntEval keeps
 
 Cells = list[str]
 
 
 @dataclass(frozen=True)
 class Example:
-    """One item, a pair, or a mention and then its candidates, each of which has a prior."""
+    """One item, a pair, or for each candidate in turn a mention and an entity, with one prior."""
 
     items: tuple[Item, ...]
     label: Any
@@ -52,11 +53,31 @@ def _blocks(path: Path, lines: int) -> Iterator[tuple[int, list[Cells]]]:
             yield run[at][0], [cells for _, cells in run[at : at + lines]]
 
 
+def without_names(example: Example) -> Example:
+    """Hides each described entity's name, which EntEval does not show to a model.
+
+    The description takes the name's place. It stays an entity, so that a description model reads
+    it and no rule does.
+    """
+
+    def hidden(item: Item) -> Item:
+        if isinstance(item, Mention) or is_blank(item.description):
+            return item
+        return Entity(item.description.strip()[:MAX_NAME_CHARACTERS], item.description)
+
+    return replace(example, items=tuple(map(hidden, example.items)))
+
+
 def _mention(sentence: str, start: str, end: str) -> Mention:
-    tokens, first, last = sentence.split(" "), as_offset("start", start), as_offset("end", end)
+    tokens, first, last = sentence.split(), as_offset("start", start), as_offset("end", end)
     if not 0 <= first < last <= len(tokens):
         raise InputError(f"tokens {first} to {last} are no span of a sentence of {len(tokens)}")
-    return Mention(sentence, len(" ".join([*tokens[:first], ""])), len(" ".join(tokens[:last])))
+    return _joined(tokens[:first], tokens[first:last], tokens[last:])
+
+
+def _joined(before: list[str], words: list[str], after: list[str]) -> Mention:
+    start = len(" ".join([*before, ""]))
+    return Mention(" ".join([*before, *words, *after]), start, start + len(" ".join(words)))
 
 
 def as_truth(value: object) -> bool:
@@ -69,7 +90,7 @@ def as_truth(value: object) -> bool:
 
 def typing(cells: Cells) -> Example:
     sentence, start, end, *labels = cells
-    return Example((_mention(sentence, start, end),), [label for label in labels if label])
+    return Example((_mention(sentence, start, end),), [*filter(None, map(str.strip, labels))])
 
 
 def coreference(first: Cells, second: Cells, label: Cells) -> Example:
@@ -77,7 +98,9 @@ def coreference(first: Cells, second: Cells, label: Cells) -> Example:
 
 
 def factuality(cells: Cells) -> Example:
-    return Example((_mention(cells[1], cells[2], cells[3]),), cells[0].strip())
+    """The span is the whole claim: EntEval does not use the row's start and end."""
+    label, sentence, _start, _end = cells[:4]
+    return Example((_joined([], sentence.split(), []),), label.strip())
 
 
 def relation_in_context(cells: Cells) -> Example:
@@ -90,21 +113,26 @@ def conll_yago(cells: Cells) -> Example:
     """The gold candidate stands first."""
     start, end, sentence, _, *rest = cells
     priors, names, descriptions = zip(*(cell.split("|||", 2) for cell in rest if cell), strict=True)
-    entities = map(Entity, names, descriptions)
-    weights = [as_number("prior", prior) for prior in priors]
-    total = sum(weights) or 1
-    return Example(
-        (_mention(sentence, start, end), *entities), 0, tuple(w / total for w in weights)
-    )
+    mention = _mention(sentence, start, end)
+    items: list[Item] = []
+    for name, description in zip(names, descriptions, strict=True):
+        items += [mention, Entity(name.replace("_", " ").strip() or name, description)]
+    return Example(tuple(items), 0, tuple(as_number("prior", prior) for prior in priors))
 
 
 def rare(*lines: Cells) -> Example:
-    text, answer = " ".join(lines[0]), as_offset("the answer", lines[5][0])
-    if _BLANK not in text or not 0 <= answer < 4:
+    """Each candidate's mention is its name, put into the first sentence that has a blank."""
+    sentence = next((sentence for sentence in lines[0] if _BLANK in sentence), None)
+    answer = as_offset("the answer", lines[5][0])
+    if sentence is None or not 0 <= answer < 4:
         raise InputError(f"an example needs {_BLANK} in its text, and an answer from 0 to 3")
-    start = text.index(_BLANK)
-    entities = (Entity(name, " ".join(description)) for name, *description in lines[1:5])
-    return Example((Mention(text, start, start + len(_BLANK)), *entities), answer, (0.0,) * 4)
+    left, right = sentence.split(_BLANK, 1)
+    before, after = left.split()[-_WORDS_BEFORE_BLANK:], right.split()[:_WORDS_AFTER_BLANK]
+    items: list[Item] = []
+    for name, *description in lines[1:5]:
+        entity = Entity(name, " ".join(description))
+        items += [_joined(before, name.split(), after), entity]
+    return Example(tuple(items), answer, (0.0,) * 4)
 
 
 def entity_pair(cells: Cells) -> Example:

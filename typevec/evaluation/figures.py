@@ -74,6 +74,13 @@ def macro_scores(
     return {"precision": precision, "recall": recall, "f1": f1}
 
 
+def micro_f1(
+    shared: np.ndarray, predicted: np.ndarray, gold: np.ndarray, drawn: np.ndarray
+) -> float:
+    """F1 of all rows' labels together, as in EntEval. The arrays hold a count for each row."""
+    return float(2 * np.dot(shared, drawn) / max(np.dot(predicted + gold, drawn), 1))
+
+
 def predict_types(scores: np.ndarray, threshold: float = 0.5) -> np.ndarray:
     """The best type, and every other over the threshold."""
     predicted = scores > threshold

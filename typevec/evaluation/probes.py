@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse, stats
 
 from typevec.evaluation.enteval_files import Example
-from typevec.evaluation.figures import Figure, accuracy, bootstrap, macro_scores, predict_types
+from typevec.evaluation.figures import Figure, accuracy, bootstrap, micro_f1
 from typevec.records import Item
 from typevec.support.extras import need
 
@@ -16,7 +16,8 @@ Embed = Callable[[Sequence[Item]], Any]  # rows -> a NumPy array or a SciPy matr
 Splits = Sequence[Sequence[Example]]  # training, development, test
 
 _STRENGTHS = (1.0, 10.0, 100.0)  # C, for vectors of length 1 on average
-_RIDGES, _THRESHOLDS = (0.1, 0.3, 1.0, 3.0), (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
+_RIDGES = (0.1, 0.3, 1.0, 3.0)
+_THRESHOLDS = tuple(step / 20 for step in range(21))  # those that EntEval tries
 
 
 class Vectors:
@@ -55,7 +56,8 @@ def choose(embed: Embed, splits: Splits) -> Figure:
     """A candidate's score is its pair's probability plus its prior. Tied ones share the credit."""
     vectors = Vectors(embed, splits)
     x = [
-        vectors.features([(e.items[0], c) for e in split for c in e.items[1:]]) for split in splits
+        vectors.features([e.items[at : at + 2] for e in split for at in range(0, len(e.items), 2)])
+        for split in splits
     ]
     is_gold = np.array([at == e.label for e in splits[0] for at in range(len(e.priors))])
 
@@ -73,7 +75,7 @@ def choose(embed: Embed, splits: Splits) -> Figure:
 
 
 def label(embed: Embed, splits: Splits) -> Figure:
-    """Macro F1 of one least-squares fit to all labels, which is as linear and far quicker."""
+    """Micro F1 of one least-squares fit to all labels, which is as linear and far quicker."""
     vectors = Vectors(embed, splits)
     x = [vectors.features([example.items for example in split]) for split in splits]
     names = sorted({name for example in splits[0] for name in example.label})
@@ -83,9 +85,9 @@ def label(embed: Embed, splits: Splits) -> Figure:
     def f1(
         scores: np.ndarray, threshold: float, split: int
     ) -> Callable[[np.ndarray], dict[str, float]]:
-        predicted = predict_types(scores, threshold)
+        predicted = scores >= threshold
         counts = (predicted & y[split]).sum(axis=1), predicted.sum(axis=1), gold[split]
-        return lambda drawn: macro_scores(*counts, drawn)
+        return lambda drawn: {"f1": micro_f1(*counts, drawn)}
 
     if sparse.issparse(x[0]):  # only the columns that training has, so that it can be dense
         used = np.unique(x[0].indices)
