@@ -166,7 +166,7 @@ def test_an_overflow_inside_the_graph_shows_in_its_probabilities(
 
 
 def test_a_named_device_is_never_replaced(monkeypatch):
-    monkeypatch.setattr(devices, "why_no_cuda", lambda: "there is no GPU")
+    monkeypatch.setattr(devices, "why_no_cuda", lambda *_: "there is no GPU")
     for options in [{"device": d} for d in ("cuda", "cuda:1", "tensorrt")] + [
         {"precision": "fp16"}
     ]:

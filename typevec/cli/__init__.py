@@ -25,7 +25,7 @@ from typevec.cli import (
 )
 from typevec.cli.display import printable
 from typevec.errors import KnowledgeBaseError, TypevecError
-from typevec.support.processes import collect_seldom
+from typevec.support.processes import claim_process, collect_seldom
 
 
 class _Commands(click.Group):
@@ -74,6 +74,7 @@ class _Messages(logging.Handler):
 @click.version_option(__version__)
 def main() -> None:
     """Interpretable entity embeddings, and an entity linker that explains itself."""
+    claim_process()
     collect_seldom()
     log = logging.getLogger("typevec")
     log.setLevel(logging.INFO)

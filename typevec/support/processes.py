@@ -6,6 +6,8 @@ import os
 import signal
 from pathlib import Path
 
+_is_own = False
+
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -20,6 +22,17 @@ def collect_seldom() -> None:
     gc.set_threshold(100_000)
 
 
+def claim_process() -> None:
+    """Say that no caller's code runs in this process."""
+    global _is_own
+    _is_own = True
+
+
+def is_own_process() -> bool:
+    return _is_own
+
+
 def become_worker() -> None:
+    claim_process()
     collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C stops
