@@ -1,11 +1,13 @@
-/* A CUDA runtime with one H100 that computes nothing. It logs what it is asked to do. */
+/* A CUDA runtime with two H100s that compute nothing. It logs what it is asked to do.
+   IDLE_CUDA_NO_CODE lists the GPUs on which no kernel starts, and with IDLE_CUDA_FULL cuBLAS has no memory. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static __thread int capturing;
+static __thread int capturing, current;
+static __thread cudaError_t last;
 static cudaError_t note(const char *call, long detail) {
     static FILE *log;
     if (!log && getenv("IDLE_CUDA_LOG")) log = fopen(getenv("IDLE_CUDA_LOG"), "a");
@@ -16,10 +18,13 @@ static cudaError_t note(const char *call, long detail) {
 #define HANDLE(pointer) GIVE((void **)(pointer), malloc(8))
 static void *memory(size_t size) { return (void *)(((size_t)calloc(size + 512, 1) + 511) & ~511ul); }
 
-CUresult cuDeviceGetCount(int *count) GIVE(count, 1)
+CUresult cuDeviceGetCount(int *count) GIVE(count, 2)
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { strcpy(name, "Idle H100"); return 0; }
-cudaError_t cudaGetDeviceCount(int *count) GIVE(count, 1)
-cudaError_t cudaGetDevice(int *device) GIVE(device, 0)
+cudaError_t cudaGetDeviceCount(int *count) GIVE(count, 2)
+cudaError_t cudaGetDevice(int *device) GIVE(device, current)
+cudaError_t cudaSetDevice(int device) { return note("device", current = device); }
+CUresult cuCtxGetCurrent(CUcontext *context) GIVE(context, (CUcontext)7)
+CUresult cuCtxSetCurrent(CUcontext context) { return (CUresult)note("context", (long)context); }
 cudaError_t cudaDriverGetVersion(int *version) GIVE(version, 13000)
 cudaError_t cudaRuntimeGetVersion(int *version) GIVE(version, 13000)
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) GIVE(free, *total = 80ul << 30)
@@ -54,7 +59,18 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) HAND
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) HANDLE(event)
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return note("wait", (long)stream); }
 cudaError_t cudaDeviceSynchronize(void) { return note("wait", -1); }
-int __cudaLaunchKernel(void) { return note("kernel", 0); }
+int __cudaLaunchKernel(void) {
+    const char *lacking = getenv("IDLE_CUDA_NO_CODE");
+    if (lacking && strchr(lacking, '0' + current)) return last = cudaErrorNoKernelImageForDevice;
+    return note("kernel", current);
+}
+cudaError_t cudaGetLastError(void) { cudaError_t error = last; last = cudaSuccess; return error; }
+const char *cudaGetErrorName(cudaError_t error) { return "cudaErrorNoKernelImageForDevice"; }
+const char *cudaGetErrorString(cudaError_t error) { return "no kernel image is available for execution on the device"; }
+
+int cublasCreate_v2(void **handle) { return getenv("IDLE_CUDA_FULL") ? 3 : 0; }
+const char *cublasGetStatusName(int status) { return "CUBLAS_STATUS_ALLOC_FAILED"; }
+const char *cublasGetStatusString(int status) { return "the resource allocation failed"; }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) GIVE(status, capturing)
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {

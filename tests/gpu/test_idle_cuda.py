@@ -63,10 +63,11 @@ def runtime(tmp_path_factory):
 def calls(runtime, tiny_model, tmp_path):
     """Runs a script, and returns each call's name, its detail, and whether it was in a capture."""
 
-    def run(script, start=START, libraries=runtime):
+    def run(script, start=START, libraries=runtime, **variables):
         log = tmp_path / "log"
         log.touch()
         own = {"LD_LIBRARY_PATH": libraries, "IDLE_CUDA_LOG": log, "TYPEVEC_CACHE": tmp_path}
+        own |= {"TYPEVEC_CUDA_GRAPHS": "", **variables}
         line = [sys.executable, "-c", start + script, tiny_model]
         done = subprocess.run(line, env=os.environ | own, capture_output=True, text=True)
         assert not done.returncode and not done.stderr, done.stderr
@@ -76,26 +77,34 @@ def calls(runtime, tiny_model, tmp_path):
 
 
 def test_a_small_call_is_one_copy_in_one_launch_and_one_copy_out(calls):
-    found = calls("""
+    found = calls(
+        """
 for _ in range(3):
     encoder.embed(mentions(3))
 forget()
 other = [Mention(text, 0, 4) for text in ("Rome is old", "Oslo", "Lima in Peru", "Bern.")]
 assert ThreadPoolExecutor().submit(encoder.embed, other).result().type_ids.shape == (4, 128)
-""")
-    work = [(name, detail) for name, detail, _ in found if name != "wait"]
+""",
+        TYPEVEC_CUDA_GRAPHS="1",
+    )
+    work = [
+        (name, detail) for name, detail, _ in found if name not in ("wait", "device", "context")
+    ]
     assert [name for name, _ in work] == ["wait_for_copy", "replay", "wait_for_copy"]
     assert (work[0][1], work[2][1]) == (TO_DEVICE, TO_HOST)
 
 
 def test_a_capture_holds_only_what_can_be_replayed(calls):
-    found = calls("""
+    found = calls(
+        """
 for size in (1, 8, 64):
     for _ in range(3):
         encoder.embed(mentions(size))
-""")
+""",
+        TYPEVEC_CUDA_GRAPHS="1",
+    )
     captured = Counter(name for name, _, capturing in found if capturing == "1")
-    assert captured["capture"] == 3 and captured.keys() <= {"capture", "kernel", "copy"}
+    assert captured["capture"] == 3 and captured.keys() <= {"capture", "kernel", "copy", "device"}
     assert not {("copy", TO_DEVICE, "1"), ("copy", TO_HOST, "1")} & set(found)
 
 
@@ -122,3 +131,72 @@ from typevec.runtime.devices import why_no_cuda
 assert typevec.Encoder.load(sys.argv[1]).device == "cpu" and "libcudnn" in why_no_cuda()
 """
     assert calls(script, start="", libraries=partial) == []
+
+
+def test_a_library_call_captures_nothing_and_leaves_the_callers_gpu_current(calls):
+    found = calls("""
+for _ in range(5):
+    encoder.embed(mentions(3))
+""")
+    names = [name for name, _, _ in found]
+    assert "kernel" in names and "capture" not in names
+    assert [call for call in found if call[0] in ("device", "context")][-1] == ("context", "7", "0")
+
+
+@pytest.mark.parametrize(("variable", "captures"), [("", True), ("0", False)])
+def test_the_command_line_captures_unless_told_not_to(variable, captures, calls):
+    script = """
+from typevec.cli import main
+main(["benchmark", "--seconds=0.001", "--json", "--model", sys.argv[1]])
+"""
+    quick = """
+import logging
+from typevec.benchmark import measures, timing
+logging.disable(logging.INFO)
+measures._cold_start, measures.MOST_ITEMS["cuda"], timing.BATCH_SIZES = lambda _: 0, 2, [1]
+"""
+    found = calls(quick + script, TYPEVEC_CUDA_GRAPHS=variable)
+    assert any(name == "capture" for name, _, _ in found) == captures
+
+
+CHOOSE = """
+import os, sys
+from typevec.errors import DeviceError
+from typevec.runtime.devices import choose_device, why_no_cuda
+def refusal(call, *arguments):
+    try:
+        call(*arguments)
+    except DeviceError as error:
+        return str(error)
+"""
+
+
+def test_a_gpu_that_runs_no_kernel_is_passed_over(calls):
+    script = """
+assert str(choose_device("auto")) == "cpu" and "has no code for GPU 0" in why_no_cuda()
+os.environ["IDLE_CUDA_NO_CODE"] = "0"
+assert str(choose_device("auto")) == str(choose_device("cuda")) == "cuda:1" and not why_no_cuda()
+assert "has no code for GPU 0 (Idle H100)" in refusal(choose_device, "cuda:0")
+assert "the last GPU is number 1" in refusal(choose_device, "cuda:2")
+"""
+    found = calls(script, start=CHOOSE, IDLE_CUDA_NO_CODE="01")
+    assert {gpu for name, gpu, _ in found if name == "kernel"} == {"1"}
+
+
+def test_a_named_gpu_is_the_only_one_opened(calls):
+    start = START.replace("[1])", '[1], device="cuda:1")').replace("cuda:0", "cuda:1")
+    found = calls("encoder.embed(mentions(3000))", start=start)
+    assert {gpu for name, gpu, _ in found if name in ("device", "kernel")} == {"1"}
+
+
+def test_a_full_gpu_is_called_full_and_is_tried_again(calls):
+    script = """
+from typevec import Encoder
+assert "GPU 0 (Idle H100) has too little free memory" in refusal(choose_device, "cuda")
+del os.environ["IDLE_CUDA_FULL"]
+assert str(choose_device("auto")) == "cuda:0"
+os.environ["IDLE_CUDA_FULL"] = "1"
+message = refusal(Encoder.load, sys.argv[1])
+assert message == "cuda:0 has too little free memory for the model", message
+"""
+    assert ("kernel", "0", "0") in calls(script, start=CHOOSE, IDLE_CUDA_FULL="1")

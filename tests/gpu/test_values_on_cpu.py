@@ -1,8 +1,11 @@
 """What the GPU paths compute, checked where there is no GPU."""
 
 import copy
+import re
 import shutil
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ from support import dense, make_checkpoint
 from typevec import export_model
 from typevec.errors import DeviceError
 from typevec.export.cache import Graphs
+from typevec.export.sources import load_model
 from typevec.model.folder import Model
 from typevec.runtime import batches, devices
 from typevec.runtime.devices import CPU
@@ -52,7 +56,8 @@ PackedMultiHeadAttention <num_heads> (query, key, value, bias, offsets, bounds) 
 """
 
 
-def test_the_packed_graph(graphs, cases, tmp_path):
+@pytest.fixture
+def packed(graphs, tmp_path):
     path = shutil.copytree(graphs.path("packed", "fp32").parent, tmp_path / "g") / "model.onnx"
     model = onnx.load(path, load_external_data=False)
     for node in model.graph.node:
@@ -61,8 +66,55 @@ def test_the_packed_graph(graphs, cases, tmp_path):
     model.functions.append(parser.parse_function(PACKED_ATTENTION))
     model.opset_import.append(helper.make_opsetid("test", 1))
     onnx.save(model, path)
-    (logits,) = Engine(graphs.sequencer, path, CPU).submit(cases[0], LOGITS).result()
+    return path
+
+
+def test_the_packed_graph(packed, graphs, cases):
+    (logits,) = Engine(graphs.sequencer, packed, CPU).submit(cases[0], LOGITS).result()
     assert np.abs(sigmoid(logits) - cases[1]).max() < 1e-4
+
+
+def test_a_packed_sessions_first_run_is_alone_and_later_ones_are_not(packed, graphs, cases):
+    session, sequences = Session(packed, CPU), graphs.sequencer(cases[0][:1])
+    feed = batches.feed(sequences, np.arange(1), gpu_policy("packed", 128), session.inputs)
+    later, alone = threading.Barrier(2, timeout=60), []
+
+    def run(binding):
+        alone.append(is_first := session._first_run.locked() and not alone)
+        if not is_first:
+            later.wait()
+
+    session.raw.run_with_iobinding = run
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: session.run(feed, LOGITS, session.room_for(LOGITS, 1)), range(3)))
+    assert alone == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA failure 2: out of memory",
+        "CUDA error cudaErrorMemoryAllocation",
+        "CUBLAS failure 3: the resource allocation failed",
+        "CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED",
+        "CUDNN failure 4003: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "Error Code 2: OutOfMemory (no further information)",
+        "Failed to allocate memory for requested buffer of size 1024",
+        "Available memory of 0 is smaller than requested bytes of 1024",
+    ],
+)
+def test_each_librarys_words_for_a_full_gpu(message):
+    assert devices.is_out_of_memory(RuntimeError(message))
+    assert not devices.is_out_of_memory(RuntimeError("an illegal memory access was encountered"))
+
+
+def test_a_process_that_has_pytorch_captures_only_if_asked(monkeypatch):
+    monkeypatch.setattr(replay, "is_own_process", lambda: True)
+    monkeypatch.setitem(sys.modules, "torch", sys.modules.get("torch"))
+    monkeypatch.delenv("TYPEVEC_CUDA_GRAPHS", raising=False)
+    assert not replay.may_capture()
+    monkeypatch.setenv("TYPEVEC_CUDA_GRAPHS", "1")
+    assert replay.may_capture()
 
 
 def test_token_offsets_list_real_tokens_and_then_padding():
@@ -177,6 +229,22 @@ def test_a_tensorrt_engine_is_cached_by_model_gpu_and_version(graphs, monkeypatc
     monkeypatch.setattr(Session, "__init__", lambda *_, **__: None)
     with pytest.raises(DeviceError, match="could not build"):
         Session.with_tensorrt(other, devices.Device("tensorrt", 0), gpu_policy("tensorrt", 64))
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_tensorrts_profile_names_only_what_the_graph_reads(family, tmp_path, monkeypatch):
+    graph = Graphs(load_model(make_checkpoint(tmp_path, family))).path("tensorrt", "fp16")
+    profiles = []
+
+    def build(session, graph, device, trt_engine_cache_path, **options):
+        Path(trt_engine_cache_path, "engine").touch()
+        profiles.extend(options.values())
+
+    monkeypatch.setattr(Session, "__init__", build)
+    Session.with_tensorrt(graph, CPU, gpu_policy("tensorrt", 128))
+    expected = {"input_ids", "lengths", "pooled_tokens", "spans"}
+    expected |= {"segment_ids"} if family == "bert" else set()
+    assert [set(re.findall(r"(\w+):", own)) for own in profiles] == [expected] * 6
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

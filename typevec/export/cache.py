@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,6 +16,7 @@ from typevec.model.masks import Mask
 from typevec.model.tagger import Tagger
 from typevec.runtime.devices import CPU, Device
 from typevec.runtime.engine import Engine
+from typevec.runtime.gpu.replay import may_capture
 from typevec.runtime.sequences import Sequencer
 from typevec.runtime.tokens import TextTokenizer
 from typevec.support import storage
@@ -125,7 +125,7 @@ class Graphs:
         exact = cache(lambda: self.engine(CPU, "fp32", mask, threads))
         padded = None
         if device.kind == "cuda" and self.model.spec.bert:
-            padded = None if os.environ.get("TYPEVEC_CUDA_GRAPHS") == "0" else graph
+            padded = graph if may_capture() else None
             graph = self.path("packed", precision, mask) if self._packs(device) else graph
         return Engine(self.sequencer, graph, device, threads, exact, padded, halves)
 

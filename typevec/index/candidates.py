@@ -1,16 +1,20 @@
 """Approximate search: FAISS proposes from a reduced copy, and the sparse vectors rescore."""
 
+import logging
 import math
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from typevec.index.sparse import UnitVectors, best_first, exact_search, pair_cosines
 from typevec.support import storage
 from typevec.support.turns import GPU
+
+log = logging.getLogger(__name__)
 
 # The first dimensions are principal components. The rest are a random projection of what those
 # miss, which is the rare types that tell near neighbours apart.
@@ -38,11 +42,22 @@ class Settings:
         )
 
 
+@dataclass(frozen=True)
+class _Resources:
+    """FAISS's streams and scratch memory on a GPU, up to 1.5 GiB, which end with their last index."""
+
+    raw: Any
+
+
+_RESOURCES: WeakValueDictionary[int, _Resources] = WeakValueDictionary()
+_GPU_LOCK = threading.Lock()  # indexes that share resources take one caller at a time among them
+
+
 class Candidates:
     def __init__(self, stored: UnitVectors, basis: np.ndarray, index: Any) -> None:
         self._stored, self._basis, self._index = stored, basis, index
-        self._gpu: tuple[Any, Any] | None = None
-        self._gpu_lock = threading.Lock()  # a GPU index takes one caller at a time
+        self._copies: dict[int, tuple[_Resources, Any]] = {}
+        self._failed_gpus: set[int] = set()
 
     @classmethod
     def build(cls, stored: UnitVectors) -> "Candidates":
@@ -101,13 +116,10 @@ class Candidates:
         scale = max(1, k / (_RECALL_AT + 1))
         probes = min(settings.lists, round(settings.probes * math.sqrt(scale)))
         wanted = min(round(settings.rescored * scale), len(self._stored))
-        reduced = self._reduce(queries)
+        reduced, rows = self._reduce(queries), None
         if gpu is not None and gpu < faiss.get_num_gpus() and max(wanted, probes) <= _GPU_LIMIT:
-            with self._gpu_lock, GPU.shared(gpu):
-                index = self._on_gpu(gpu)
-                index.nprobe = probes
-                _, rows = index.search(reduced, wanted)
-        else:
+            rows = self._search_gpu(gpu, reduced, wanted, probes)
+        if rows is None:
             how = faiss.SearchParametersIVF(nprobe=probes)
             _, rows = self._index.search(reduced, wanted, params=how)
         usable = (rows >= 0) & ~np.isin(rows, dead)
@@ -119,22 +131,38 @@ class Candidates:
             rows[short], cosines[short] = exact_search(queries[short], self._stored, k, dead)
         return rows, cosines
 
-    def _on_gpu(self, gpu: int) -> Any:
+    def _search_gpu(
+        self, gpu: int, reduced: np.ndarray, wanted: int, probes: int
+    ) -> np.ndarray | None:
+        """None once FAISS has failed there, as it does when the GPU is full."""
+        with _GPU_LOCK, GPU.shared(gpu):
+            if gpu in self._failed_gpus:
+                return None
+            try:
+                if gpu not in self._copies:
+                    self._copies[gpu] = self._copy_to(gpu)
+                index = self._copies[gpu][1]
+                index.nprobe = probes
+                return index.search(reduced, wanted)[1]
+            except RuntimeError as error:
+                log.warning("Searching on the CPU, since FAISS failed on GPU %d: %s", gpu, error)
+                self._failed_gpus.add(gpu)
+                self._copies.pop(gpu, None)
+                return None
+
+    def _copy_to(self, gpu: int) -> tuple["_Resources", Any]:
         """FAISS has no 4-bit codes there, so the same lists are filled again with 8-bit vectors."""
         import faiss
 
-        if self._gpu is None:
-            quantizer = faiss.clone_index(self._index.quantizer)
-            eight_bit = faiss.ScalarQuantizer.QT_8bit
-            index = faiss.IndexIVFScalarQuantizer(
-                quantizer, _DIMENSIONS, self._index.nlist, eight_bit
-            )
-            index.train(self._reduce(self._stored[:: max(1, len(self._stored) // _BLOCK)]))
-            resources = faiss.StandardGpuResources()
-            index = faiss.index_cpu_to_gpu(resources, gpu, index)
-            self._fill(index)
-            self._gpu = resources, index
-        return self._gpu[1]
+        quantizer = faiss.clone_index(self._index.quantizer)
+        eight_bit = faiss.ScalarQuantizer.QT_8bit
+        index = faiss.IndexIVFScalarQuantizer(quantizer, _DIMENSIONS, self._index.nlist, eight_bit)
+        index.train(self._reduce(self._stored[:: max(1, len(self._stored) // _BLOCK)]))
+        resources = _RESOURCES.get(gpu) or _Resources(faiss.StandardGpuResources())
+        _RESOURCES[gpu] = resources
+        index = faiss.index_cpu_to_gpu(resources.raw, gpu, index)
+        self._fill(index)
+        return resources, index
 
     def _fill(self, index: Any) -> None:
         for start in range(0, len(self._stored), _BLOCK):

@@ -17,12 +17,12 @@ import numpy as np
 from typevec.errors import DeviceError, ModelError
 from typevec.records import Item, Mention
 from typevec.runtime import batches
-from typevec.runtime.devices import Device
+from typevec.runtime.devices import Device, is_out_of_memory
 from typevec.runtime.gpu.replay import Replays
 from typevec.runtime.gpu.tokenising import SharedSequencer
 from typevec.runtime.reading import Layout, Reading, to_pool
 from typevec.runtime.sequences import Sequencer, Sequences
-from typevec.runtime.sessions import TAGGED, Arrays, Request, Session, is_out_of_memory
+from typevec.runtime.sessions import TAGGED, Arrays, Request, Session
 from typevec.support.processes import usable_cores
 
 log = logging.getLogger(__name__)

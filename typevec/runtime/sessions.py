@@ -4,8 +4,9 @@ ONNX Runtime is imported with the first session, so that a job which runs no mod
 """
 
 import logging
-import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,10 +16,9 @@ import numpy as np
 
 from typevec.errors import DeviceError, ModelError
 from typevec.runtime import batches
-from typevec.runtime.devices import PROVIDERS, Device
+from typevec.runtime.devices import PROVIDERS, Device, is_out_of_memory, using
 from typevec.support import storage
 from typevec.support.cache import cached
-from typevec.support.turns import GPU
 
 if TYPE_CHECKING:
     import onnxruntime as ort
@@ -29,9 +29,7 @@ Arrays = list[np.ndarray]
 
 # On a CPU the fused kernels are slower than their parts: the layer norm's by a factor of ten.
 _SLOW_CPU_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]
-_OUT_OF_MEMORY = re.compile(
-    "out of memory|failed to allocate|bad.alloc|alloc_failed|smaller than requested bytes", re.I
-)
+_LENGTHS_A_KERNEL = 128  # attention changes its kernel only at multiples of this length
 _DTYPES = {"tensor(int32)": np.int32, "tensor(float)": np.float32, "tensor(float16)": np.float16}
 # These stay with CUDA, so that one engine serves every k and cannot simplify the NaN alarm away.
 NOT_FOR_TENSORRT = ("TopK", "ReduceSum")
@@ -65,7 +63,7 @@ class Session:
     def __init__(self, graph: Path, device: Device, threads: int = 1, **provider: Any) -> None:
         self.device = device
         try:
-            with GPU.shared(device.gpu):
+            with using(device.gpu):
                 self.raw = open_session(graph, device, threads, **provider)
         except DeviceError:
             raise
@@ -75,17 +73,23 @@ class Session:
             raise ModelError(f"{graph} did not load on {device}: {error}") from error
         self.inputs = frozenset(value.name for value in self.raw.get_inputs())
         self._outputs = {o.name: (o.shape[1], _DTYPES[o.type]) for o in self.raw.get_outputs()}
+        self._first_run = threading.Lock()
+        self._kernels_made: set[int] = set()
 
     @classmethod
     def with_tensorrt(cls, graph: Path, device: Device, policy: batches.BatchPolicy) -> "Session":
         """Build one engine for all the policy's shapes, or load it from the cache."""
-        hardware = storage.checksum_of(f"{device.hardware}, {policy}".encode())
+        # An engine is built again at every start if its profile names an input that no node reads.
+        read = _names_read(graph)
         options: dict[str, Any] = {
             f"trt_profile_{which}_shapes": ",".join(
-                f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()
+                f"{name}:{'x'.join(map(str, shape))}"
+                for name, shape in shapes.items()
+                if name in read
             )
             for which, shapes in batches.profile(policy).items()
         }
+        hardware = storage.checksum_of(f"{device.hardware}, {options}".encode())
 
         def build(scratch: Path) -> None:
             log.info(
@@ -117,7 +121,7 @@ class Session:
         import onnxruntime as ort
 
         place = self.device.memory
-        with GPU.shared(self.device.gpu):
+        with self._one_first_run(feed), using(self.device.gpu):
             binding = self.bind(request)
             inputs = {
                 name: ort.OrtValue.ortvalue_from_numpy(feed[name], *place)
@@ -129,6 +133,25 @@ class Session:
             for name, array in zip(request.outputs, outputs, strict=True):
                 binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
             self.raw.run_with_iobinding(binding)
+
+    @contextmanager
+    def _one_first_run(self, feed: Mapping[str, np.ndarray]) -> Iterator[None]:
+        """Packed attention makes its kernel on the first run that needs it, with no lock."""
+        if "token_offset" in self.inputs:
+            kernel = (feed["token_offset"].shape[1] - 1) // _LENGTHS_A_KERNEL
+            with self._first_run:
+                if kernel not in self._kernels_made:
+                    yield
+                    self._kernels_made.add(kernel)
+                    return
+        yield
+
+
+def _names_read(graph: Path) -> set[str]:
+    import onnx
+
+    nodes = onnx.load(graph, load_external_data=False).graph.node
+    return {name for node in nodes for name in node.input}
 
 
 def open_session(
@@ -184,7 +207,3 @@ def _products_saturate() -> bool:
     session = ort.InferenceSession(graph, options, [PROVIDERS["cpu"]])
     factors = {"a": np.full((16, 64), 255, np.uint8), "b": np.full((64, 16), 127, np.int8)}
     return bool((session.run(None, factors)[0] != 64 * 255 * 127).any())
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))

@@ -1,6 +1,8 @@
 """Small batches as CUDA graphs: all their kernels in one launch, captured once for each shape."""
 
 import logging
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ from typevec.runtime import batches
 from typevec.runtime.devices import Device
 from typevec.runtime.sequences import Sequences
 from typevec.runtime.sessions import Arrays, Request, Session
+from typevec.support.processes import is_own_process
 from typevec.support.turns import GPU
 
 log = logging.getLogger(__name__)
@@ -23,6 +26,16 @@ _MEETINGS = 3  # of a shape before it is captured, so that a short program never
 _ALIGNMENT = 256
 
 Key = tuple[Request, tuple[tuple[int, ...], ...]]
+
+
+def may_capture() -> bool:
+    """A capture fails the GPU calls of every other thread, and only typevec's own wait for it.
+
+    PyTorch has such threads too, as in `typevec train` on several GPUs.
+    """
+    if asked := os.environ.get("TYPEVEC_CUDA_GRAPHS"):
+        return asked == "1"
+    return is_own_process() and "torch" not in sys.modules
 
 
 class Replays:
