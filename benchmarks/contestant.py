@@ -17,7 +17,10 @@ from typevec.benchmark import timing
 
 @dataclass(frozen=True)
 class Entry:
-    """`maker` is a module and a name in it. `one_pass` ones read documents as typevec does."""
+    """`maker` is a module and a name in it. `one_pass` ones read documents as typevec does.
+
+    The suite runs it on `devices`.
+    """
 
     maker: str
     arguments: tuple[Any, ...]
@@ -32,6 +35,7 @@ ENTRIES = {
     "typevec": Entry(OURS, ("auto",), one_pass=True),
     "typevec fp32": Entry(OURS, ("fp32",), "cpu", one_pass=True),
     "typevec TensorRT": Entry(OURS, ("auto", "tensorrt"), "cuda", one_pass=True),
+    "typevec fast": Entry(OURS, ("auto", None, "fast"), "", one_pass=True),
     REFERENCE: Entry(BY_HAND, ("float32",), one_pass=True),
     "PyTorch bf16": Entry(BY_HAND, ("bfloat16",), "cpu", one_pass=True),
     "PyTorch fp16": Entry(BY_HAND, ("float16",), "cuda", one_pass=True),
@@ -43,6 +47,7 @@ ENTRIES = {
     "sentence-transformers ONNX int8": Entry(SENTENCE, ("onnx", "int8"), "cpu", True),
     "sentence-transformers OpenVINO": Entry(SENTENCE, ("openvino", "float"), "cpu", True),
     "sentence-transformers OpenVINO int8": Entry(SENTENCE, ("openvino", "int8"), "cpu", True),
+    "ONNX Runtime recipe": Entry("peers.recipe:Recipe", (), "cuda"),
     "Optimum ONNX": Entry("peers.exported:optimum", (), needs_optimum=True),
     "Optimum ONNX int8": Entry("peers.exported:optimum", (True,), "cpu", True),
     "OpenVINO int8 in streams": Entry("peers.exported:openvino", (), "cpu", True, one_pass=True),
@@ -51,15 +56,18 @@ _BATCH_SIZES = {"cpu": (4, 8, 16, 32, 64), "cuda": (64, 128, 256, 512, 1024)}
 
 
 class Typevec(Contestant):
-    """With its defaults. Making its `Mention`s is timed too."""
+    """With its defaults, and CUDA graphs as in its server. Making its `Mention`s is timed too."""
 
     tunable = False
 
-    def __init__(self, setup: Setup, precision: str, device: str | None = None) -> None:
+    def __init__(
+        self, setup: Setup, precision: str, device: str | None = None, built_in: str | None = None
+    ) -> None:
         from typevec import Encoder
 
+        os.environ.setdefault("TYPEVEC_CUDA_GRAPHS", "1")
         self.encoder = Encoder.load(
-            None if setup.one_pass else setup.folder / "typevec",
+            built_in if setup.one_pass else setup.folder / "typevec",
             device=device or setup.device,
             precision=precision,
             threads=setup.threads,
@@ -81,6 +89,26 @@ class Typevec(Contestant):
 
     def run(self, batches: Any) -> None:
         batches()
+
+
+def shared_texts(parts: dict[str, list[Row]]) -> dict[str, Any]:
+    """The rows as `Measures` takes them, with each text stored once."""
+    texts: dict[str, int] = {}
+    numbered = {
+        name: [(texts.setdefault(text, len(texts)), *spans) for text, *spans in rows]
+        for name, rows in parts.items()
+    }
+    return numbered | {"texts": list(texts)}
+
+
+def cosines(found: list[Any], expected: list[Any]) -> dict[str, float]:
+    """Between vectors that are both cut to their top types."""
+    rows = []
+    for ids, values, own_ids, own_values in zip(*found, *expected, strict=True):
+        _, here, there = np.intersect1d(ids, own_ids, return_indices=True)
+        shared = np.array(values)[here] @ np.array(own_values)[there]
+        rows.append(shared / np.linalg.norm(values) / np.linalg.norm(own_values))
+    return {"mean": np.mean(rows), "first_percentile": np.percentile(rows, 1)}
 
 
 class Measures:

@@ -43,7 +43,7 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2f}" if value < 3 else f"{value:.1f}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
@@ -77,7 +77,7 @@ def _section(workload: Json, relative: bool) -> str:
         f"\n{c['name']} failed: {c['failed']}\n" for c in workload["contestants"] if "failed" in c
     ]
     about = f"{workload['rows']:,} mentions. Tokens a mention: {tokens}."
-    return f"### {workload['title']}\n\n{about}\n\n{_table(header, cells)}{''.join(failed)}"
+    return f"### {workload['title']}\n\n{about}\n\n{table(header, cells)}{''.join(failed)}"
 
 
 def tables(results: Json) -> str:
@@ -92,7 +92,7 @@ def tables(results: Json) -> str:
             "alias, which spares the linker some searches."
         )
         cells = [[f"`{name}`", _number(rate / unit)] for name, rate in rates.items()]
-        parts.append(f"### Commands\n\n{about}\n\n{_table(['', 'rate'], cells)}")
+        parts.append(f"### Commands\n\n{about}\n\n{table(['', 'rate'], cells)}")
     return "\n".join(parts)
 
 
@@ -130,7 +130,12 @@ def write(raw: Path) -> None:
         f"On {hardware}; {results['threads']} threads.\n\n"
         f"![Each contestant's rate](speed-{device}.png)\n\n{tables(results)}"
     )
-    between = re.compile(f"(?<=<!-- {device} -->\n).*(?=<!-- /{device} -->)", re.S)
+    fill(page, device, body)
+
+
+def fill(page: Path, marker: str, body: str) -> None:
+    """Replace what lies between a page's two comments of that name."""
+    between = re.compile(f"(?<=<!-- {marker} -->\n).*(?=<!-- /{marker} -->)", re.S)
     with storage.atomic(page) as scratch:
         scratch.write_text(between.sub(lambda _: body, page.read_text("utf-8")), "utf-8")
     print(body)

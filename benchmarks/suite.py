@@ -20,12 +20,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow.parquet as pq
 import report
 import workloads
 from common import Json, arguments, record, typevec
-from contestant import ENTRIES, REFERENCE
+from contestant import ENTRIES, REFERENCE, cosines, shared_texts
 
 from typevec import Encoder, Index, Mention
 from typevec.benchmark import timing
@@ -91,13 +90,8 @@ def write_workload(key: str, workload: workloads.Workload) -> tuple[Path, list[w
         "calibration": workloads.sentences(args.data, True)[-200:]
         + workloads.paragraphs(args.data, True)[-100:],
     }
-    texts: dict[str, int] = {}
-    content: Json = {
-        name: [(texts.setdefault(text, len(texts)), *spans) for text, *spans in rows]
-        for name, rows in parts.items()
-    }
     folder = workloads.model_folder(workload.model, args.work.resolve(), args.device)
-    content |= {"texts": list(texts), "folder": str(folder), "device": args.device}
+    content = shared_texts(parts) | {"folder": str(folder), "device": args.device}
     path = args.work.resolve() / f"{key}.json"
     path.write_text(json.dumps(content | {"threads": args.threads}))
     # A cold start reads one row, and not all of them.
@@ -119,16 +113,6 @@ def enter(name: str, layout: str, path: Path, stack: ExitStack) -> tuple[Process
     process("use", row["batch_size"])
     process("end_to_end")
     return process, row | {"peak_memory_mb": process("peak_memory_mb")}
-
-
-def cosines(found: list[Any], expected: list[Any]) -> Json:
-    """Between vectors that are both cut to their top types."""
-    rows = []
-    for ids, values, own_ids, own_values in zip(*found, *expected, strict=True):
-        _, here, there = np.intersect1d(ids, own_ids, return_indices=True)
-        shared = np.array(values)[here] @ np.array(own_values)[there]
-        rows.append(shared / np.linalg.norm(values) / np.linalg.norm(own_values))
-    return {"mean": np.mean(rows), "first_percentile": np.percentile(rows, 1)}
 
 
 def contestants(workload: workloads.Workload) -> list[tuple[str, str]]:

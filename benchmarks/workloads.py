@@ -4,26 +4,29 @@ import json
 import random
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import transformers
 from common import Json, is_development, linking_set
 from peers.base import Row
 from safetensors.numpy import save_file
 
 from typevec import export_model
+from typevec.export.checkpoint import to_bert
 from typevec.export.sources import load_model
 from typevec.files.source import Source
 from typevec.model.folder import BUILT_IN
 from typevec.support import storage
-from typevec.training.network import from_typevec
 
 _CONTEXT_CHARACTERS = 150  # each side, for a pair model in a document
 _LONG_WORDS = 78  # each side, which makes 200 tokens
-_LARGE = {"hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
+_SIZES = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size")
+_SHAPES = {
+    "large": dict(zip(_SIZES, (24, 1024, 16, 4096), strict=True)),
+    "tiny": dict(zip(_SIZES, (2, 32, 1, 64), strict=True)),
+}
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,14 @@ def _documents(data: Path, name: str, tuning: bool) -> list[Row]:
     rows: list[Json] = [row for row in linking_set(data, name) if is_development(row) == tuning]
     random.Random(0).shuffle(rows)
     spans = dict.fromkeys((r["text"], m["start"], m["end"]) for r in rows for m in r["mentions"])
+    return in_context(spans)
+
+
+def in_context(mentions: Iterable[tuple[str, int, int]]) -> list[Row]:
+    """Mentions in documents, each with the part that a pair model reads."""
     return [
         (text, start, end, max(0, start - _CONTEXT_CHARACTERS), end + _CONTEXT_CHARACTERS)
-        for text, start, end in spans
+        for text, start, end in mentions
     ]
 
 
@@ -120,38 +128,63 @@ _SWAPS = "the and for was its our his her one two new old any all few but not ye
 
 
 def model_folder(name: str, work: Path, device: str) -> Path:
-    """The built-in weights, which a pair model pools at [CLS]. Larger shapes get random ones."""
+    """The built-in weights, which a pair model pools at [CLS]. Other shapes get random ones."""
     folder = work / name
     if not folder.exists():
         with storage.atomic(folder) as scratch:
-            _write_checkpoint(name, scratch / "checkpoint")
+            write_checkpoint(name, scratch / "checkpoint")
             export_model(
                 scratch / "checkpoint", scratch / "typevec", pooling="cls", targets=[device]
             )
     return folder
 
 
-def _write_checkpoint(name: str, folder: Path) -> None:
-    model = load_model(None)
-    encoder = from_typevec(model)[0]
+def write_checkpoint(name: str, folder: Path) -> None:
+    """In Hugging Face's layout, with a type head. `small` alone keeps the built-in model's head."""
+    model, rng = load_model(None), np.random.default_rng(0)
+    config, weights = to_bert(model)
     # The built-in model has positions for 128 tokens. They repeat, for the long rows.
-    weights, config = encoder.state_dict(), encoder.config
     positions = "embeddings.position_embeddings.weight"
-    weights[positions], config.max_position_embeddings = weights[positions].repeat(4, 1), 512
-    transformers.set_seed(0)
-    if name == "large":
-        encoder = transformers.BertModel(transformers.BertConfig(num_hidden_layers=24, **_LARGE))
-    else:
-        encoder = transformers.BertModel(config)
-        encoder.load_state_dict(weights, strict=False)  # all but the pooler, which nothing reads
-    encoder.save_pretrained(folder)
+    weights[positions] = np.tile(weights[positions], (4, 1))
+    config |= {"model_type": "bert", "max_position_embeddings": 512}
+    if name in _SHAPES:
+        weights = _random_like(weights, config, _SHAPES[name], rng)
+        config |= _SHAPES[name]
+    width = config["hidden_size"]
+    weights["pooler.dense.weight"] = np.zeros((width, width), np.float32)  # which nothing reads
+    weights["pooler.dense.bias"] = np.zeros(width, np.float32)
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
     head, types = {part: model.weight(f"head.{part}") for part in ("weight", "bias")}, model.types
     if name != "small":
-        width, types = encoder.config.hidden_size, tuple(map(str, range(60_000)))
-        weight = np.random.default_rng(0).standard_normal((len(types), width), np.float32)
+        types = tuple(map(str, range(200 if name == "tiny" else 60_000)))
+        weight = rng.standard_normal((len(types), width), np.float32)
         head = {"weight": weight * 2 * width**-0.5, "bias": np.full(len(types), -6, np.float32)}
     save_file(head, folder / "head.safetensors")
     (folder / "types.txt").write_text("\n".join(types), "utf-8")
     shutil.copyfile(BUILT_IN / "tokenizer.json", folder / "tokenizer.json")
     settings = {"tokenizer_class": "BertTokenizer", "do_lower_case": True, "model_max_length": 512}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def _random_like(
+    weights: dict[str, np.ndarray], config: Json, shape: dict[str, int], rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The weights of a BERT of another shape, as they are before training."""
+    sizes = {config[key]: shape[key] for key in ("hidden_size", "intermediate_size")}
+    tensors = {name: own for name, own in weights.items() if ".layer." not in name}
+    for layer in range(shape["num_hidden_layers"]):
+        tensors |= {
+            name.replace(".layer.0.", f".layer.{layer}."): own
+            for name, own in weights.items()
+            if ".layer.0." in name
+        }
+    for name, own in tensors.items():
+        size = [sizes.get(axis, axis) for axis in own.shape]
+        tensors[name] = (
+            0.02 * rng.standard_normal(size, np.float32)
+            if own.ndim == 2
+            else np.full(size, name.endswith("LayerNorm.weight"), np.float32)
+        )
+    return tensors
