@@ -230,3 +230,24 @@ def why_no_tensorrt(gpu: int | None = None) -> str | None:
     if PROVIDERS["tensorrt"] not in ort.get_available_providers() or not tensorrt_version():
         return "TensorRT 10 did not load; install the `tensorrt` extra (version 11 does not serve)"
     return None
+
+
+def alike(device: Device) -> list[Device]:
+    """The usable GPUs that give the same results as this one, which is among them."""
+    found = (Device(device.kind, gpu) for gpu in range(len(gpu_names())))
+    return [own for own in found if own.hardware == device.hardware and not why_no_cuda(own.gpu)]
+
+
+def free_memory(device: Device) -> int:
+    """A GPU's, in bytes, or 0 if the driver does not say."""
+    driver, handle, context = _driver(), ctypes.c_int(), ctypes.c_void_p()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    if not driver or driver.cuDeviceGet(ctypes.byref(handle), device.gpu):
+        return 0
+    with GPU.shared(device.gpu), contextlib.suppress(AttributeError):
+        if not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), handle):
+            driver.cuCtxPushCurrent_v2(context)
+            driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+            driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+            driver.cuDevicePrimaryCtxRelease_v2(handle)
+    return free.value
