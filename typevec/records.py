@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
+from itertools import repeat
 from numbers import Real
 from typing import Any
 
@@ -93,13 +94,7 @@ class Entity:
             raise InputError("name is empty")
         if isinstance(aliases, str):
             raise InputError(f"aliases must be a list or a map, such as [{aliases!r}]")
-        pairs = aliases.items() if isinstance(aliases, Mapping) else ((a, 0) for a in aliases)
-        counts = {}
-        for alias, count in pairs:
-            check_text("an alias", alias, MAX_NAME_CHARACTERS)
-            check_weight(f"the count of alias {alias!r}", count)
-            if not is_blank(alias):
-                counts[alias] = float(count)
+        counts = {} if type(aliases) in (list, tuple) and not aliases else _counts(aliases)
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "description", description)
         object.__setattr__(self, "id", name if id is None else str(id))
@@ -128,6 +123,19 @@ class Entity:
             attributes[name] = "|".join(dict.fromkeys(values_of(earlier) + values_of(value)))
         description = self.description or newer.description
         return Entity(self.name, description, id=self.id, aliases=aliases, attributes=attributes)
+
+
+def _counts(aliases: Iterable[str] | Mapping[str, float]) -> dict[str, float]:
+    counts = {}
+    for alias, count in (
+        aliases.items() if isinstance(aliases, Mapping) else zip(aliases, repeat(0))
+    ):
+        check_text("an alias", alias, MAX_NAME_CHARACTERS)
+        if type(count) not in (int, float) or not 0 <= count < LARGEST_EXACT_FLOAT:
+            check_weight(f"the count of alias {alias!r}", count)
+        if not is_blank(alias):
+            counts[alias] = float(count)
+    return counts
 
 
 @lru_cache(4096, typed=True)

@@ -23,11 +23,20 @@ UNFINISHED = "_UNFINISHED"  # marks a folder of shards that lacks some
 
 @dataclass(frozen=True)
 class Origin:
-    """What made some vectors: the models' fingerprints, and the key of the mask, if any."""
+    """What made some vectors: the models' fingerprints, and the key of the mask, if any.
+
+    If `model` is a shallow copy, it `stands_for` the model of that fingerprint.
+    """
 
     model: str
     entity_model: str
     mask: str | None = None
+    stands_for: str | None = None
+
+    @property
+    def family(self) -> str:
+        """The same for a model and its shallow copies, whose vectors can be compared."""
+        return self.stands_for or self.model
 
 
 @dataclass(frozen=True, eq=False, repr=False)

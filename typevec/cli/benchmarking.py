@@ -1,5 +1,6 @@
 """`benchmark`."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -40,13 +41,12 @@ def benchmark(
     """Time a model on this machine, with your rows or with short sentences."""
     from typevec.benchmark import measures as timed
     from typevec.files.source import Source
-    from typevec.jobs.building import as_index
+    from typevec.jobs.building import linking_task
     from typevec.jobs.streaming import checked_rows
-    from typevec.jobs.task import Task
 
     source = None if input is None else Source(input, "link" if kb else "embed", reading)
-    with as_index(kb, models, None) as (index, _):
-        worker = Task("link" if kb else "embed", models, index=index).open()
+    with linking_task(kb, models) as task:
+        worker = replace(task, command="link" if kb else "embed").open()
         most = timed.MOST_ITEMS[worker.encoder.mentions.device.kind]
         if source is None:
             items = timed.sample_items(most)

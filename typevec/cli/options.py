@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from typevec.cli import paths
+from typevec.support.processes import keep_pandas_out
 
 if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
@@ -74,12 +75,12 @@ def bundle(name: str, build: Callable[..., Any], /, **options: Decorator) -> Dec
 
 def _models(mask: Path | None = None, rules: Path | None = None, **rest: Any) -> "ModelOptions":
     from typevec.embedding.encoder import ModelOptions
+    from typevec.export.sources import lasting
     from typevec.model.masks import Mask
     from typevec.model.rules import Rules
 
     for name in ("model", "entity_model"):  # workers may start in another folder
-        if rest[name] and Path(rest[name]).exists():
-            rest[name] = str(Path(rest[name]).resolve())
+        rest[name] = rest[name] and lasting(rest[name])
     return ModelOptions(
         mask=Mask.load(mask) if mask else None, rules=Rules.load(rules) if rules else None, **rest
     )
@@ -104,7 +105,7 @@ def model_options(*extra: str) -> Decorator:
         model=click.option(
             "--model",
             type=SOURCE,
-            help="A folder or a hub name. Default: the index's, else the built-in one.",
+            help="`fast`, a folder or a hub name. Default: the index's, else `built-in`.",
         ),
         entity_model=click.option(
             "--entity-model", type=SOURCE, help="A second model, to read entities."
@@ -121,6 +122,11 @@ def model_options(*extra: str) -> Decorator:
             type=click.Choice(["auto", "fp32", "fp16", "int8"]),
             default="auto",
             help="auto is fp16 on a GPU and int8 on a CPU, or fp32 if the model needs it.",
+        ),
+        overlap=click.option(
+            "--overlap",
+            type=click.Choice(["short", "long"]),
+            help="Of a long text's windows. `long` gives the vectors of release 0.1.0.",
         ),
         threads=click.option("--threads", type=COUNT, help="CPU threads. Default: one a core."),
         **{name: optional[name] for name in extra},
@@ -147,6 +153,7 @@ def _reading(
     from typevec.files.source import ReadOptions
     from typevec.records import spelling
 
+    keep_pandas_out()
     columns = {}
     for pair in column:
         field, equals, name = pair.partition("=")
@@ -263,7 +270,11 @@ def job_options(bulk: bool = True) -> Decorator:
     }
     if bulk:
         options |= {
-            "workers": click.option("--workers", type=COUNT, help="Processes to run in."),
+            "workers": click.option(
+                "--workers",
+                type=COUNT,
+                help="Processes. Default: as many as keep the machine busy.",
+            ),
             "ray": click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster."),
             "shard_size": click.option(
                 "--shard-size", type=COUNT, help="Most mentions in a shard."

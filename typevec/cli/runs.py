@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,8 +97,7 @@ def link(
     job: "JobOptions",
 ) -> None:
     """Link mentions, a column of names, or plain documents to a knowledge base."""
-    from typevec.jobs.building import as_index
-    from typevec.jobs.task import Task
+    from typevec.jobs.building import linking_task
 
     source = _source(input, "link", reading, output, options.matched_columns(linking))
     linking |= {
@@ -105,13 +105,9 @@ def link(
         "decisions": options.read_decisions(decisions, reading),
     }
     near = Path(output).resolve().parent if job.ray and output else None  # where every node can see
-    with as_index(kb, models, near) as (index, key):
-        _run(
-            Task("link", models, linking, index, key),
-            source,
-            output,
-            job,
-        )
+    is_asked = any([models.rules, *(linking[name] for name in ("explain", "cosine_only", "type"))])
+    with linking_task(kb, models, near, lambda: is_asked or not source.is_bare()) as task:
+        _run(replace(task, options=linking), source, output, job)
 
 
 def _source(

@@ -4,9 +4,8 @@ import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import numpy as np
@@ -14,10 +13,10 @@ import numpy as np
 from typevec.detection.finder import Finder, Lookup, Marked
 from typevec.errors import InputError, ModelError
 from typevec.export.cache import Graphs
-from typevec.export.sources import load_model
+from typevec.export.sources import lasting, load_model
 from typevec.files.memory import as_rows, is_frame, item_chunks, row_chunks
 from typevec.files.rows import Row
-from typevec.model.folder import Model
+from typevec.model.folder import BUILT_IN, Model, Overlap
 from typevec.model.masks import Mask, key_of
 from typevec.model.rules import Rules
 from typevec.records import Entity, Item, Mention, text_checksum
@@ -47,6 +46,9 @@ class Indexed(Protocol):
     @property
     def models(self) -> tuple[StrPath | None, StrPath | None]: ...
 
+    @property
+    def origin(self) -> Origin: ...
+
     def fit_encoder(self, encoder: "Encoder") -> "Encoder": ...
 
 
@@ -62,12 +64,16 @@ class Runner:
 
     @classmethod
     def load(
-        cls, source: StrPath | None, device: Device, precision: str, threads: int | None
+        cls,
+        source: StrPath | None,
+        device: Device,
+        precision: str,
+        threads: int | None,
+        overlap: Overlap = "short",
     ) -> "Runner":
-        graphs = Graphs(load_model(source))
-        if source is not None and Path(source).expanduser().exists():
-            source = Path(source).expanduser().resolve()
-        name = None if source is None else str(source)
+        model = load_model(source)
+        graphs = Graphs(replace(model, spec=replace(model.spec, overlap=overlap)))
+        name = None if source is None or model.folder == BUILT_IN else lasting(source)
         return cls(name, graphs, device, graphs.choose_precision(device, precision), threads)
 
     def engine(self, mask: Mask | None) -> Engine:
@@ -114,12 +120,16 @@ class Encoder:
         rules: Rules | StrPath | None = None,
         top_k: int = DEFAULT_TOP_K,
         threads: int | None = None,
+        overlap: Overlap | None = None,
     ) -> "Encoder":
-        """Load a model folder or a hub name; by default, the built-in model.
+        """Load a model folder, a hub name or `"fast"`; by default, the built-in model.
 
         Entities are read by `entity_model`, if there is one. `auto` is CUDA in fp16 where it can
         be used, else the CPU in int8, and fp32 for a model that fails the parity check.
+        `overlap="long"` lays a long text's windows as release 0.1.0 did.
         """
+        if overlap not in (None, "short", "long"):
+            raise InputError(f"unknown overlap {overlap!r}; use short or long")
         if precision not in ("auto", "fp32", "fp16", "int8"):
             raise InputError(f"unknown precision {precision!r}; use auto, fp32, fp16 or int8")
         if threads is not None and threads < 1:
@@ -127,7 +137,7 @@ class Encoder:
         if device == "auto":
             device = {"int8": "cpu", "fp16": "cuda"}.get(precision, device)
         place = choose_device(device)
-        mentions = Runner.load(model, place, precision, threads)
+        mentions = Runner.load(model, place, precision, threads, overlap or "short")
         entities = Runner.load(entity_model, place, precision, threads) if entity_model else None
         mask = mask if isinstance(mask, Mask | None) else Mask.load(mask)
         rules = rules if isinstance(rules, Rules | None) else Rules.load(rules)
@@ -142,8 +152,15 @@ class Encoder:
         entity_model: StrPath | None = None,
         **options: Any,
     ) -> "Encoder":
-        """Load an index's models and mask. Name a model only if it has moved since."""
+        """Load an index's models and mask. Name a model only if it has moved, or is a shallow copy."""
         own, for_entities = index.models
+        if model and not for_entities:
+            given, origin = load_model(model), index.origin
+            if given.fingerprint != origin.model and origin.family in (
+                given.stands_for,
+                given.fingerprint,
+            ):
+                for_entities = own or BUILT_IN  # the entities' vectors stay those of one model
         encoder = cls.load(model or own, entity_model=entity_model or for_entities, **options)
         return index.fit_encoder(encoder)
 
@@ -170,8 +187,8 @@ class Encoder:
 
     @property
     def origin(self) -> Origin:
-        entity_model = self.entities.graphs.model
-        return Origin(self.model.fingerprint, entity_model.fingerprint, key_of(self.mask))
+        own, other = self.model, self.entities.graphs.model
+        return Origin(own.fingerprint, other.fingerprint, key_of(self.mask), own.stands_for)
 
     def width(self, top_k: int | None = None) -> int:
         """How many types a vector holds, before rules."""
@@ -385,6 +402,7 @@ class ModelOptions:
     mask: Mask | None = None
     rules: Rules | None = None
     top_k: int = DEFAULT_TOP_K
+    overlap: Overlap | None = None
 
     def load(self, index: Indexed | None = None, *, quiet: bool = False) -> Encoder:
         """With an index, its models are the default."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,8 @@ def _calibrate(path: Path, model: Model, sequencer: Sequencer) -> list[np.ndarra
             b.output(f"peak/{number}", peak, np.float32, [f"width {number}"])
     items = read_items("calibration.txt")
     whole = " ".join(item.text for item in items if isinstance(item, Mention))
+    # The rounding, and with it every entity's vector, is the same whatever the windows.
+    sequencer = Sequencer(replace(model.spec, overlap="long"), sequencer.tokenizer)
     sequences = sequencer([*items, Mention(whole, len(whole) // 2, len(whole) // 2 + 20)])
     session = open_session(path, CPU, usable_cores())
     inputs, found = [value.name for value in session.get_inputs()], []

@@ -16,19 +16,23 @@ log = logging.getLogger(__name__)
 _HUB_SECONDS = 5
 
 
-def locate(source: storage.StrPath | None) -> Path:
-    """The file or folder of a source, downloaded if it is a hub name.
+def _is_named(source: storage.StrPath) -> bool:
+    """A model of the user's own, in a folder called `fast`, goes before the one of that name."""
+    return source in NAMED and not storage.manifest_path(Path(source), "model").exists()
 
-    A model of the user's own, in a folder called `fast`, goes before the one of that name.
-    """
+
+def lasting(source: storage.StrPath) -> str:
+    """What names the same model from any other folder."""
+    path = Path(source).expanduser()
+    return str(path.resolve() if path.exists() and not _is_named(source) else source)
+
+
+def locate(source: storage.StrPath | None) -> Path:
+    """The file or folder of a source, downloaded if it is a hub name."""
     if source is None:
         return BUILT_IN
-    if (
-        isinstance(source, str)
-        and source in NAMED
-        and not storage.manifest_path(Path(source), "model").exists()
-    ):
-        return NAMED[source]
+    if _is_named(source):
+        return NAMED[str(source)]
     path = Path(source).expanduser()
     if path.exists():
         return path

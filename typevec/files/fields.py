@@ -83,9 +83,11 @@ def is_missing(value: object) -> bool:
 
 def as_text(field: str, value: object) -> str:
     """A cell as it reads on screen: a name such as 1984 may arrive as a number."""
+    if type(value) is str:
+        return value
     if isinstance(value, str):
         return "" if isinstance(value, ErrorCell) else value
-    if is_missing(value):
+    if value is None or is_missing(value):
         return ""
     if isinstance(value, float) and value.is_integer():
         if abs(value) >= LARGEST_EXACT_FLOAT:

@@ -189,13 +189,13 @@ def _delimited(top: list[str], rest: Iterator[str], kind: str, dialect: Dialect)
         number, fewest = at, len(headings) * (not is_list)
         try:
             for number, cells in enumerate(reader, at + 1):
-                if not all(map(is_missing, cells)):
-                    if len(cells) < fewest and line[-1] not in "\r\n":
+                if len(cells) < fewest and not all(map(is_missing, cells)):
+                    if line[-1] not in "\r\n":
                         raise InputError(
                             f"it ends in the middle of row {number}, as if it were cut short; "
                             "if that row is whole, end its line"
                         )
-                    fewest = min(fewest, len(cells))
+                    fewest = len(cells)
                 yield number, cells
         except csv.Error as error:  # what follows cannot be told from the inside of a cell
             fix = (
@@ -236,9 +236,12 @@ def _table(rows: Iterator[Numbered], has_header: bool) -> Content:
             if width > 1 and row == header:  # where files were joined
                 continue
             # In a single column, a gap is a blank name, and dropping it would shift the rest.
-            yield from ((gap, {}) for gap in gaps)
-            gaps.clear()
-            if len(row) > width and not all(map(is_missing, row[width:])):
+            if gaps:
+                yield from ((gap, {}) for gap in gaps)
+                gaps.clear()
+            if len(row) == width:
+                yield number, dict(zip(names, row))  # noqa: B905
+            elif len(row) > width and not all(map(is_missing, row[width:])):
                 cause = (
                     f"there are {len(row)} cells under {width} headings; "
                     "head each column, and quote a cell that holds the separator"

@@ -45,7 +45,8 @@ def with_keys(rows: Sequence[Row], results: pa.Table, kept: Mapping[str, pa.Data
     if len(keys) > len(results):
         blank = np.array([key[3] is None for key in keys])
         results = results.take(pa.array(np.cumsum(~blank) - 1, mask=blank))
-    columns = {f.name: pa.array([key[i] for key in keys], f.type) for i, f in enumerate(_KEYS)}
+    by_column = [*zip(*keys, strict=True)] or [()] * len(_KEYS)
+    columns = {f.name: pa.array(own, f.type) for f, own in zip(_KEYS, by_column, strict=True)}
     columns |= {name: results[name] for name in results.column_names}
     for at, (name, kind) in enumerate(kept.items()):
         while _clashes(name, columns):
@@ -143,32 +144,47 @@ def flat_columns(schema: pa.Schema) -> list[str]:
 _NESTED_ONLY = ("other_types", "signals")
 
 
-def flat_rows(table: pa.Table, header: Sequence[str]) -> Iterator[list[Any]]:
+def flat_rows(table: pa.Table, header: Sequence[str]) -> Iterator[Sequence[Any]]:
     """Rows with one value a cell. Beside a NIL, the candidates start at rank 2."""
-    whole = {column.name for column in table.schema if column.type == CELL}
-
-    def cells(row: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
-        return [
-            to_json(v).decode() if isinstance(v, list | dict) and name not in whole else v
-            for name, v in zip(names, map(row.get, names), strict=True)
-        ]
-
     if "type_ids" in table.column_names:  # hundreds of cells a row, which need no names
         ranks, at = int(table.schema.metadata[b"ranks"]), header.index("type")
-        before, after, blanks = header[:at], header[at + 2 * ranks :], [None] * 2 * ranks
-        for row in nested_rows(table):
+        others, blanks = [*header[:at], *header[at + 2 * ranks :]], [None] * 2 * ranks
+        cells = zip(*(_cells(table[name]) for name in others), strict=True)
+        for own, row in zip(
+            cells, nested_rows(table.select(["type_ids", "probabilities"])), strict=True
+        ):
             types = [*chain.from_iterable(row["types"].items()), *blanks][: 2 * ranks]
-            yield cells(row, before) + types + cells(row, after)
+            yield [*own[:at], *types, *own[at:]]
         return
-    for row in nested_rows(table):
-        ranked = next((row.pop(name) for name in _RANKED if name in row), None) or []
-        for rank, entry in enumerate(ranked, 2 if row.get("entity", "") is None else 1):
-            row |= {
-                _ranked(name, rank): value
-                for name, value in entry.items()
-                if name not in _NESTED_ONLY
-            }
-        yield cells(row, header)
+    for start in range(0, len(table), 8 * _ROWS_AT_ONCE):
+        columns = _flattened(table.slice(start, 8 * _ROWS_AT_ONCE))
+        yield from zip(*(_cells(columns[name]) for name in header), strict=True)
+
+
+def _flattened(table: pa.Table) -> dict[str, pa.Array]:
+    """With a column for each field of each rank of a ranked list."""
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    for lists in [columns.pop(name) for name in _RANKED if name in columns]:
+        bounds = lists.offsets.to_numpy()
+        first = bounds[:-1] - (
+            columns["entity"].is_null().to_numpy(False) if "entity" in columns else 0
+        )
+        for rank in range(int(table.schema.metadata[b"ranks"])):
+            at = first + rank
+            entries = lists.values.take(pa.array(at, mask=(at < bounds[:-1]) | (at >= bounds[1:])))
+            for field, values in zip(entries.type, entries.flatten(), strict=True):
+                columns.setdefault(_ranked(field.name, rank + 1), values)
+    return columns
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    """A list or a map is one cell of JSON."""
+    if column.type == CELL or not (pa.types.is_nested(column.type) or column.type == pa.json_()):
+        return column.to_pylist()
+    values = column.to_pylist(maps_as_pydicts="strict")
+    if column.type == pa.json_():
+        values = [own and orjson.loads(own) for own in values]
+    return [to_json(own).decode() if isinstance(own, list | dict) else own for own in values]
 
 
 def rounded(values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from typevec.errors import InputError
 from typevec.files.fields import (
     FIELDS,
+    LABEL_FIELDS,
     RENAMEABLE,
     as_collection,
     as_list,
@@ -40,6 +41,9 @@ Fields = dict[str, Any]
 # The columns of the fields, of the context, that are kept, and of the attributes
 _Layout = tuple[Fields, list[Any], list[Any], Fields]
 
+_OF_A_SHEET = LABEL_FIELDS | {"id", "name", "title", "aliases"}
+_OF_A_BARE_NAME = _OF_A_SHEET | {"mention"}
+_MAPS = (dict, Mapping)  # a dict is told at once, and any other slowly
 # mention, tokens to its left, tokens to its right, id
 _TOKEN_LAYOUTS = (
     ("word", "left_context", "right_context", "ex_id"),
@@ -94,7 +98,7 @@ class RowParser:
 
     def __call__(self, cells: object, number: int, *, in_table: bool = False) -> Row:
         """`number` is the default id. In a table that is being linked, a name may be blank."""
-        if not isinstance(cells, Mapping):
+        if not isinstance(cells, _MAPS):
             raise InputError(f"a row must be an object with fields, not {type(cells).__name__}")
         columns, context_columns, kept_columns, others = self._layout(tuple(cells), in_table)
         fields = {name: cells[column] for name, column in columns.items()}
@@ -102,11 +106,11 @@ class RowParser:
             del fields["gold"]
         if "entity_name" in cells and "mention" in fields and not _has(fields, "start"):
             fields.setdefault("name", fields.pop("mention"))  # a row of results for a name
-        context = [as_text(c, cells[c]).strip() for c in context_columns if c is not None]
+        context = context_columns and [as_text(c, cells[c]).strip() for c in context_columns]
         if self.purpose == "entities":
-            fields["attributes"] = {name: cells[column] for name, column in others.items()}
+            fields["attributes"] = others and {name: cells[own] for name, own in others.items()}
         row = self._parse(fields, number, context, in_table)
-        row.kept, row.cells = [cells.get(column) for column in kept_columns], cells
+        row.kept, row.cells = [*map(cells.get, kept_columns)], cells
         return row
 
     def peek(self, cells: object) -> tuple[str, int]:
@@ -123,6 +127,14 @@ class RowParser:
             mentions, list
         ) else 1
 
+    def is_bare(self, cells: object, in_table: bool) -> bool:
+        """Whether a row can give no more than a name. One that is bad gives nothing."""
+        try:
+            columns = self._layout(tuple(cells), in_table)[0] if isinstance(cells, dict) else {}
+        except InputError:
+            return True
+        return not self.context and columns.keys() <= _OF_A_BARE_NAME
+
     def _layout(self, columns: tuple[Any, ...], in_table: bool = False) -> _Layout:
         if (layout := self._layouts.get((columns, in_table))) is None:
             spelt = {spelling(column): column for column in columns}
@@ -132,6 +144,7 @@ class RowParser:
             )
             find = table_columns if in_table else field_columns
             used = find(columns, self.renamed)
+            context = [column for column in context if column is not None]
             layout = used, context, kept, _attribute_columns(columns, used, self.left_out)
             if len(self._layouts) < 1000:
                 self._layouts[columns, in_table] = layout
@@ -144,7 +157,15 @@ class RowParser:
         linking = self.purpose == "link"
         # In a column of ids, a row's number could be another row's id.
         row_id = given_id or ("" if linking and in_table and "id" in fields else str(number))
-        text = _text(fields)
+        is_simple = linking and not context and "name" in fields and fields.keys() <= _OF_A_SHEET
+        if is_simple and not is_blank(name := _name(fields)):  # the commonest row, by a short way
+            return Row(row_id, "name", [Mention(name, 0, len(name), id=row_id)], [fields])
+        return self._any_row(fields, given_id, row_id, context, in_table)
+
+    def _any_row(
+        self, fields: Fields, given_id: str, row_id: str, context: list[str], in_table: bool
+    ) -> Row:
+        text, linking = _text(fields), self.purpose == "link"
         title = as_text("document_title", fields.get("document_title"))
 
         def single(text: str, start: int, end: int, kind: Any = "spans") -> Row:
@@ -290,7 +311,7 @@ def parse_entity(fields: Fields, context: Sequence[str] = ()) -> Entity:
             "say so with --column, as in --column name=company"
         )
     description = as_text("description", fields.get("description")).strip()
-    aliases = as_collection("aliases", fields.get("aliases"))
+    aliases = as_collection("aliases", fields["aliases"]) if "aliases" in fields else []
     if aliases and isinstance(aliases, list) and all(isinstance(a, tuple) for a in aliases):
         aliases = dict(aliases)  # an Arrow map
     if isinstance(aliases, dict):  # an Arrow struct has every other row's aliases too, as nulls
@@ -299,14 +320,14 @@ def parse_entity(fields: Fields, context: Sequence[str] = ()) -> Entity:
             for alias, count in aliases.items()
             if count is not None
         }
-    else:
+    elif aliases:
         aliases = [as_text("an alias", alias) for alias in aliases]
     return Entity(
         _name(fields),
-        ", ".join(filter(None, [description, *context])),
+        ", ".join(filter(None, [description, *context])) if context else description,
         id=_id(fields) or None,
         aliases=aliases,
-        attributes=_attributes(fields.get("attributes") or {}),
+        attributes=_attributes(cells) if (cells := fields.get("attributes")) else None,
     )
 
 
@@ -332,7 +353,7 @@ def _attributes(cells: Fields) -> Fields:
 
 
 def _entity_row(fields: Fields, context: Sequence[str]) -> Row:
-    if not _has(fields, "description"):
+    if ("text" in fields or "context" in fields) and not _has(fields, "description"):
         fields["description"] = _text(fields)
     entity = parse_entity(fields, context)
     return Row(entity.id, "name", [entity], [fields])

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 STDIN = Path("-")
 _SAMPLE_ROWS = 1000
-_ROWS_A_CHECK = 64
+_ROWS_A_CHECK = 256
 
 Reject = Callable[[dict[str, Any]], None]
 
@@ -127,6 +127,12 @@ class Source:
     ) -> Iterator[Row]:
         return (row for _, row in valid_rows(self.records(), self.parser, reject, check))
 
+    def is_bare(self) -> bool:
+        """Whether it is known to hold names alone, with no context."""
+        return not self.is_stream and all(
+            self.parser.is_bare(record.cells, record.in_table) for record in self.records()
+        )
+
     def entities(self, reject: Reject | None = None, distinct: bool = True) -> Iterator[Entity]:
         """The entities. If they should be `distinct` and two had one id, an error follows the last."""
         ids = UniqueIds()
@@ -149,19 +155,20 @@ class Source:
             with self._open(path) as (content, raw):
                 in_table = content.columns is not None
                 kind = self.options.format or formats.split_extension(path)[0]
+                keeps_empty = in_table and self.purpose == "link"
                 is_document = kind == "txt" and not in_table and not self.is_stream
                 for count, (row, cells) in enumerate(self._unchanged(path, content.rows), 1):
                     if cells == {} and content.columns:  # a gap in a single column
                         if self.purpose != "link":
                             continue
                         cells = dict.fromkeys(content.columns, "")
-                    elif _is_empty(cells) and not (in_table and self.purpose == "link"):
+                    elif not keeps_empty and _is_empty(cells):
                         continue
-                    if isinstance(cells, dict) and self._names_files:
+                    if self._names_files and isinstance(cells, dict):
                         cells.setdefault("file", self._name_of(path))
                     if is_document:
                         cells["id"] = self._name_of(path)
-                    if size and count % 16 == 1:
+                    if count % 64 == 1 and size:
                         read = size * count / content.size if content.size else _position(raw, size)
                         by_limit = number / self.options.limit if self.options.limit else 0
                         self.fraction = max((done + read) / total, by_limit)

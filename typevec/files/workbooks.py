@@ -206,7 +206,7 @@ def _days(value: Any) -> float | None:
     return days if days >= _FIRST_SURE_DAY else None
 
 
-def write_sheet(file: IO[bytes], rows: Iterable[list[Any]]) -> None:
+def write_sheet(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
     """A cell is a plain value, or a dict of CELL's fields."""
     import xlsxwriter
 
@@ -223,7 +223,7 @@ def write_sheet(file: IO[bytes], rows: Iterable[list[Any]]) -> None:
     file.write(zipped.getbuffer())
 
 
-def _fill(book: Any, rows: Iterable[list[Any]]) -> None:
+def _fill(book: Any, rows: Iterable[Sequence[Any]]) -> None:
     sheet = book.add_worksheet()
     styles: dict[str | None, Any] = {None: None}
     for number, row in enumerate(rows):

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
@@ -99,14 +99,14 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
             writer.write_table(table.cast(schema))
 
 
-def _cells(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[list[Any]]:
+def _cells(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
     header = flat_columns(schema)
     yield header
     for table in tables:
         yield from flat_rows(table, header)
 
 
-def _write_delimited(file: IO[bytes], rows: Iterable[list[Any]], separator: str) -> None:
+def _write_delimited(file: IO[bytes], rows: Iterable[Sequence[Any]], separator: str) -> None:
     text = io.TextIOWrapper(file, "utf-8", newline="")
     csv.writer(text, delimiter=separator).writerows(
         [_inert(c) if isinstance(c, str) and not c[:1].isalnum() else c for c in row]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 
-import faiss
 import numpy as np
 import pyarrow as pa
 
@@ -170,7 +169,10 @@ class Catalogue:
         k = min(k, len(self))
         if not k or not len(queries):
             return np.zeros((len(queries), k), np.int64), np.zeros((len(queries), k), np.float32)
-        gpu = gpu if gpu is not None and gpu < faiss.get_num_gpus() else None
+        if gpu is not None:
+            import faiss
+
+            gpu = gpu if gpu < faiss.get_num_gpus() else None
 
         def search_block(start: int) -> tuple[np.ndarray, np.ndarray]:
             block, rows, cosines = queries[start : start + step], [], []
@@ -221,12 +223,16 @@ class Catalogue:
         owner, forms = map(np.concatenate, zip(*found, strict=True))
         return owner, forms
 
-    def near(self, features: Features, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def near(
+        self, features: Features, most: int, least: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `Lexicon.near`, with up to `most` from each segment."""
-        queries = weighted(features, self.rarities(features.ids))
         found = [(_NONE, _NONE, np.zeros(0, np.float32))]
+        if not features.counts.nnz:
+            return found[0]
+        queries = weighted(features, self.rarities(features.ids))
         for lexicon, start in self._lexicons():
-            query, forms, scores = lexicon.near(queries, features.ids, most)
+            query, forms, scores = lexicon.near(queries, features.ids, most, least)
             found.append((query, forms + start, scores))
         query, forms, scores = map(np.concatenate, zip(*found, strict=True))
         return query, forms, scores
@@ -285,6 +291,8 @@ class Catalogue:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Threads that each search a block by themselves. A forked child gets its own."""
+    import faiss
+
     return ThreadPoolExecutor(
         usable_cores(), "typevec-search", initializer=faiss.omp_set_num_threads, initargs=(1,)
     )

@@ -189,6 +189,10 @@ class Index:
         return storage.checksum_of(repr((parts, None)).encode())  # as jobs have recorded it
 
     @property
+    def origin(self) -> Origin:
+        return self.header.origin
+
+    @property
     def models(self) -> tuple[storage.StrPath | None, storage.StrPath | None]:
         """Where its model was, and its entity model if that is another. None is the default."""
         header = self.header
@@ -325,6 +329,10 @@ class Index:
         """Both of `origin`'s models must be the index's, and the one for `role` the right one."""
         own = self.header.origin
         if role == "entity_model":  # which model would have read mentions makes no difference
+            origin = replace(origin, model=own.model)
+        elif origin.family == own.family:
+            if origin.entity_model == origin.model != own.model:
+                origin = replace(origin, entity_model=own.entity_model)
             origin = replace(origin, model=own.model)
         if {origin.model, origin.entity_model} - {own.model, own.entity_model} or (
             role and getattr(origin, role) != getattr(own, role)
@@ -466,16 +474,21 @@ class Index:
 
 def names_alone(entities: Iterable[Entity]) -> Catalogue:
     """A catalogue without vectors, for which no model is needed."""
+    return Catalogue(_without_vectors(entities, 1, None), 1, 1)
 
-    def embed(rows: int, text: Iterator[pa.RecordBatch]) -> Iterator[Block]:
-        zeros = np.zeros((rows, 1), np.float32)
-        yield UnitVectors(zeros.astype(np.int32), zeros, 1), zeros[:, 0]
 
-    parts = []
-    for text in _by_segment(entities):
-        write = partial(write_segment, text=text, embed=embed, shape=(1, 1), exact=True)
-        parts.append(Part(_written(None, write), _NO_ROWS))
-    return Catalogue(parts, 1, 1)
+def for_bare_names(entities: Iterable[Entity], encoder: "Encoder", folder: Path) -> Index:
+    """An index in `folder` that has no vectors, and so serves only names that have no context."""
+    index = Index.build([], encoder)
+    with index._working_in(folder):
+        index._set_parts(_without_vectors(entities, len(encoder.types), folder))
+    return index
+
+
+def _without_vectors(entities: Iterable[Entity], types: int, folder: Path | None) -> list[Part]:
+    write = partial(write_segment, embed=None, shape=(types, 1), exact=True)
+    texts = _by_segment(entities)
+    return [Part(_written(folder, partial(write, text=text)), _NO_ROWS) for text in texts]
 
 
 def _written(folder: Path | None, write: Callable[[Path], Segment]) -> Segment:

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
-from sparse_dot_topn import sp_matmul_topn
 
 from typevec.names.columns import Features, Names, numbered, rarity, short_hashes, weighted
 from typevec.names.words import form_of
@@ -21,27 +19,31 @@ TITLE, LOWER_CASE, UPPER_CASE = 1, 2, 4
 INITIALS = np.uint64(0x5BD1E9955BD1E995)  # added to a key that is a title's initials
 
 _TITLES_OF_INITIALS = 24
-_POSTINGS_A_QUERY = 3000
-_BLOCK = 100_000
+_POSTINGS_A_QUERY = 2000
+_BLOCK, _QUERIES_AT_ONCE = 100_000, 256
 
 Arrays = dict[str, np.ndarray | pa.Array]
 
 
-def spellings_of(text: pa.RecordBatch | pa.Table, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+def spellings_of(text: pa.RecordBatch, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The form and the SPELLING of each name and alias of some entities, by entity."""
-    written, counts, sizes = list[str](), list[float](), []
-    for name, aliases in zip(text["name"].to_pylist(), text["aliases"].to_pylist(), strict=True):
-        own = {name: 0.0} | dict(aliases) if name else {}  # a removed entity has none
-        written += own
-        counts += own.values()
-        sizes.append(len(own))
-    strings, found = pa.array(written, pa.string()), np.zeros(len(written), SPELLING)
-    found["row"], found["count"] = np.repeat(rows, sizes), counts
+    names, aliases = text["name"], text["aliases"]
+    bounds = aliases.offsets.to_numpy()
+    owner, at = ranges(bounds[:-1], bounds[1:])
+    others, uses = aliases.keys.take(at), aliases.items.to_numpy()[at]
+    is_name = pc.equal(others, names.take(owner)).to_numpy(False)  # an alias may count the name
+    counts = np.r_[np.bincount(owner, uses * is_name, len(names)), uses]
+    owner = np.r_[np.arange(len(names)), owner]
+    is_living = pc.not_equal(names, "").to_numpy(False)
+    kept = np.flatnonzero(np.r_[is_living, ~is_name])
+    kept = kept[np.argsort(owner[kept], kind="stable")]
+    strings, found = pa.concat_arrays([names, others]).take(kept), np.zeros(len(kept), SPELLING)
+    found["row"], found["count"] = rows[owner[kept]], counts[kept]
     found["written"] = short_hashes(strings)
     found["flags"] = LOWER_CASE * pc.utf8_is_lower(strings).to_numpy(False)
     found["flags"] += np.uint8(UPPER_CASE) * pc.utf8_is_upper(strings).to_numpy(False)
-    found["flags"][bounds_of(np.array(sizes))[:-1][np.array(sizes) > 0]] += TITLE
-    return [*map(form_of, written)], found
+    found["flags"][kept < len(names)] += TITLE
+    return [*map(form_of, strings.to_numpy(False))], found
 
 
 def build_lexicon(text: Iterable[pa.RecordBatch]) -> Arrays:
@@ -124,12 +126,6 @@ def _postings(blocks: list[Features], fame: np.ndarray) -> Arrays:
     }
 
 
-def _as_if_writable(array: np.ndarray) -> np.ndarray:
-    """`sparse_dot_topn` only reads, but refuses a read-only array, and a copy would fill the memory."""
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, array=array))
-
-
 class Lexicon:
     """Reads the arrays that `build_lexicon` made."""
 
@@ -162,19 +158,21 @@ class Lexicon:
 
     @cached_property
     def _by_feature(self) -> sparse.csr_matrix:
-        parts = tuple(
-            _as_if_writable(self._read(f"feature_{p}")) for p in ("weights", "forms", "bounds")
-        )
+        parts = tuple(self._read(f"feature_{own}") for own in ("weights", "forms", "bounds"))
         return sparse.csr_matrix(parts, shape=(len(parts[2]) - 1, len(self)))
 
     def near(
-        self, queries: sparse.csr_matrix, features: np.ndarray, most: int
+        self, queries: sparse.csr_matrix, features: np.ndarray, most: int, least: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The forms that share most of each query's rarer features: (query, form, score)."""
+        """The forms that share most of each query's rarer features: (query, form, score).
+
+        Those with under `least` of the query's best score are left out.
+        """
         column, holders = places(features, self._read("features")), self.holders(features)
         query = np.repeat(np.arange(queries.shape[0]), np.diff(queries.indptr))
         sizes = holders[queries.indices]
-        order = np.lexsort((features[queries.indices], sizes, query))
+        by_rarity = np.argsort(np.argsort(holders, kind="stable"))  # of equals, by their hashes
+        order = np.argsort((query << 32) + by_rarity[queries.indices])
         spent = np.cumsum(sizes[order]) - sizes[order]
         kept = order[
             (spent - spent[queries.indptr[query]] <= _POSTINGS_A_QUERY) & (sizes[order] > 0)
@@ -184,6 +182,20 @@ class Lexicon:
             (queries.data[kept], column[queries.indices[kept]], bounds),
             (queries.shape[0], self._by_feature.shape[0]),
         )
-        found = sp_matmul_topn(rare, self._by_feature, most, threshold=0.0)
-        query, at = ranges(found.indptr[:-1], found.indptr[1:])
-        return query, found.indices[at].astype(np.int64), found.data[at]
+        found = [
+            _best(rare[first : first + _QUERIES_AT_ONCE] @ self._by_feature, least, first)
+            for first in range(0, rare.shape[0], _QUERIES_AT_ONCE)
+        ]
+        query, form, score = map(np.concatenate, zip(*found, strict=True))
+        at = ranks(query, score) < most
+        return query[at], form[at].astype(np.int64), score[at]
+
+
+def _best(
+    scores: sparse.csr_matrix, least: float, first: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The entries with `least` of their row's greatest: (`first` + row, column, score)."""
+    rows = np.flatnonzero(sizes := np.diff(scores.indptr))
+    best = np.maximum.reduceat(scores.data, scores.indptr[rows])
+    at = np.flatnonzero(scores.data >= np.repeat(best * np.float32(least), sizes[rows]))
+    return first + scores.indptr.searchsorted(at, "right") - 1, scores.indices[at], scores.data[at]

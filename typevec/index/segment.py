@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import faiss
 import marisa_trie
 import numpy as np
 import pyarrow as pa
@@ -152,10 +151,14 @@ class Segment:
 
     @cached_property
     def wording_search(self) -> Any:
+        import faiss
+
         return faiss.deserialize_index(self.read("wording_search"))
 
     @property
     def candidates(self) -> Candidates:
+        import faiss
+
         with self._lock:
             if self._candidates is None:
                 reader = faiss.PyCallbackIOReader(pa.BufferReader(self.files[FAISS].content).read)

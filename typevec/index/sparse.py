@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import faiss
 import numpy as np
 from scipy import sparse
 
@@ -12,7 +11,8 @@ from typevec.vectors import TypeVectors
 
 _DENSE_VALUES = 4_000_000  # up to which a flat FAISS search over the types in use is cheap
 _CACHED_VALUES = 100_000  # that one step of rescoring touches, to stay in a core's cache
-_ROW_BLOCK = 16_384
+_FEW_ROWS, _ROW_BLOCK = 200, 16_384
+_TOPIC_TYPES = 32  # of each vector
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,12 @@ def exact_search(
     queries: UnitVectors, stored: UnitVectors, k: int, dead: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows and cosines of the `k` nearest, leaving out the rows in `dead`."""
+    if len(stored) <= _FEW_ROWS:  # importing FAISS would take longer
+        alive = np.delete(np.arange(len(stored)), dead)
+        cosines = (stored[alive].matrix() @ queries.matrix().T.toarray(order="C")).T
+        return best_first(np.broadcast_to(alive, cosines.shape), cosines, k)
+    import faiss
+
     if len(stored) < 2000:
         used = np.unique(stored.ids[:])
         if len(used) * len(stored) <= _DENSE_VALUES:
@@ -109,6 +115,9 @@ def topics(vectors: UnitVectors, group: np.ndarray, k: int) -> UnitVectors:
 
     A vocabulary lists its commonest types first, and those count for less.
     """
+    vectors = UnitVectors(
+        vectors.ids[:, :_TOPIC_TYPES], vectors.values[:, :_TOPIC_TYPES], vectors.width
+    )
     width, used = vectors.width, vectors.values > 0
     keys, which = np.unique((group[:, None] * width + vectors.ids)[used], return_inverse=True)
     totals = np.bincount(which, vectors.values[used]) * np.log(2 + keys % width / 10)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import faiss
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
@@ -93,6 +92,8 @@ def learn_wording(read: Callable[[str], Any]) -> tuple[Arrays, float | None]:
         names = Names(forms.take(form[own]).cast(pa.string()))
         block = centres[start : start + _BLOCK]
         block[:] = _centres(wording(names.features), entity[own] - start, len(block))
+    import faiss
+
     return {
         "wording_features": wording.features,
         "wording_rarities": wording.rarities,
@@ -176,6 +177,8 @@ def _gain(
 
 def _search(centres: np.ndarray, random: np.random.Generator) -> Any:
     lists = max(1, round(math.sqrt(len(centres)) / 4))
+    import faiss
+
     index = faiss.index_factory(WIDTH, f"IVF{lists},PQ{WIDTH // 2}x4fs")
     index.cp.niter = index.pq.cp.niter = 8
     index.cp.min_points_per_centroid = index.pq.cp.min_points_per_centroid = 1

@@ -39,19 +39,20 @@ Block = tuple[UnitVectors, np.ndarray]  # some vectors, and their lengths before
 def write_segment(
     parent: Path,
     text: Iterable[pa.RecordBatch],
-    embed: Callable[[int, Iterator[pa.RecordBatch]], Iterable[Block]],
+    embed: Callable[[int, Iterator[pa.RecordBatch]], Iterable[Block]] | None,
     shape: tuple[int, int],
     exact: bool,
 ) -> Segment:
     """Store some text, and then the vectors that `embed` gives for its size and batches.
 
     `shape` is the number of types in all and in a row. All the text is read before any is
-    embedded, so that a bad row is met early.
+    embedded, so that a bad row is met early. Without `embed`, it gets nothing that only context needs.
     """
     folder = _new_folder(parent)
-    rows = _write_text(folder, text)
-    _write_vectors(folder, embed(rows, _stored_text(folder)), rows, *shape)
-    if rows > EXACT_UP_TO:
+    zeros = np.zeros((rows := _write_text(folder, text, for_context=embed is not None), 1), "i4")
+    blank = [(UnitVectors(zeros, zeros, shape[0]), zeros[:, 0])]
+    _write_vectors(folder, embed(rows, _stored_text(folder)) if embed else blank, rows, *shape)
+    if rows > EXACT_UP_TO and embed:
         log.info("Indexing the names and vectors of %s entities", f"{rows:,}")
     gain, attributes = _write_names(folder, learn=True), _write_attributes(folder)
     settings: Settings | None = None
@@ -130,14 +131,13 @@ def description_keys(descriptions: pa.Array) -> np.ndarray:
     return np.where(lengths >= _TELLING, short_hashes(starts) | 2, lengths > 0).astype(np.uint32)
 
 
-def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> int:
+def _write_text(folder: Path, text: Iterable[pa.RecordBatch], for_context: bool = True) -> int:
     labels, words, keys, waiting = [], [], [], TEXT.empty_table()
     with pq.ParquetWriter(folder / "entities.parquet", TEXT, compression="zstd") as writer:
         for batch in text:
             labels.append(batch.select(_LABELS.names).cast(_LABELS))
-            words.append(
-                entity_keywords(batch["name"].to_pylist(), batch["description"].to_pylist())
-            )
+            if for_context:
+                words.append(entity_keywords(batch["name"], batch["description"]))
             keys.append(description_keys(batch["description"]))
             waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch]).cast(TEXT)])
             while len(waiting) >= TEXT_ROWS:
@@ -151,8 +151,8 @@ def _write_text(folder: Path, text: Iterable[pa.RecordBatch]) -> int:
     trie = marisa_trie.Trie(ids)
     (folder / "ids.marisa").write_bytes(trie.tobytes())
     id_rows = rows[np.argsort(np.fromiter(map(trie.key_id, ids), np.int64, len(ids)))]
-    arrays = {"keywords": np.concatenate(words), "description_keys": np.concatenate(keys)}
-    _save(folder, arrays | {"id_rows": id_rows.astype(np.uint32)})
+    arrays: Arrays = {"description_keys": np.concatenate(keys), "id_rows": id_rows.astype("u4")}
+    _save(folder, arrays | ({"keywords": np.concatenate(words)} if words else {}))
     return len(whole)
 
 
@@ -166,7 +166,7 @@ def _write_names(folder: Path, learn: bool) -> float | None:
 
 def _write_attributes(folder: Path) -> dict[str, int]:
     """Returns how many rows have each."""
-    stored = pq.read_table(folder / "entities.parquet", columns=["attributes"])["attributes"]
+    stored = pq.ParquetFile(folder / "entities.parquet").read(["attributes"])["attributes"]
     maps = stored.cast(pa.map_(pa.string(), pa.large_string())).combine_chunks()
     counts = {own["values"]: own["counts"] for own in maps.keys.value_counts().to_pylist()}
     if len(counts) > MAX_ATTRIBUTES:

@@ -1,11 +1,11 @@
 """Building an index as a job: the entities are embedded into shards, which resume, then indexed."""
 
 import logging
-import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from typevec.embedding.encoder import ModelOptions
 from typevec.errors import FormatError, InputError, KnowledgeBaseError
 from typevec.files.source import ReadOptions, Source
 from typevec.index import store
-from typevec.index.index import Index
+from typevec.index.index import Index, for_bare_names
 from typevec.index.segment import TEXT_ROWS
 from typevec.jobs.bulk import JobOptions, Report, Status, run_job
 from typevec.jobs.streaming import counting, rejecting
@@ -93,35 +93,40 @@ class KnowledgeBase:
 
 
 @contextmanager
-def as_index(
-    kb: KnowledgeBase | None, models: ModelOptions, parent: Path | None = None
-) -> Iterator[tuple[str | None, str | None]]:
-    """The folder of `kb` if it is an index. For entities, a temporary one and their checksum."""
+def linking_task(
+    kb: KnowledgeBase | None,
+    models: ModelOptions,
+    parent: Path | None = None,
+    needs_types: Callable[[], bool] = lambda: True,
+) -> Iterator[Task]:
+    """A task with the index of `kb`. For entities, that is a temporary one in `parent`."""
     if kb is None or kb.is_index:
-        yield str(kb.path.resolve()) if kb else None, None
+        yield Task("link", models, index=str(kb.path.resolve()) if kb else None)
         return
     if any(kb.path.glob("segment-*")):
         raise FormatError(f"{kb.path}: this index is damaged or unfinished (it has no manifest)")
     encoder = replace(models, device=models.device.partition(",")[0]).load(quiet=True)
-    with tempfile.TemporaryDirectory(prefix=".typevec-", dir=parent) as folder:
+    build: Any = partial(Index.build, progress=_advise) if needs_types() else for_bare_names
+    with storage.throwaway(parent) as folder:
         try:
             source = Source(kb.path, "entities", kb.reading)
             key = source.checksum()
             if kb.reading != ReadOptions():
                 key += storage.checksum_of(repr(kb.reading).encode())
-            size = len(Index.build(source.entities(), encoder, folder=folder, progress=_advise))
+            size = len(build(source.entities(), encoder, folder=folder))
         except InputError as error:
             raise KnowledgeBaseError(*error.args) from None
         if not size:
             raise InputError(f"{kb.path} holds no entities")
-        yield folder, key
+        yield Task("link", models, {}, str(folder), key, encoder)
 
 
 @contextmanager
 def open_linker(kb: KnowledgeBase | None, models: ModelOptions, **options: Any) -> Iterator[Linker]:
-    with as_index(kb, models) as (folder, _):
-        index = None if folder is None else Index.load(folder)
-        yield Linker(models.load(index), index, **options)
+    with linking_task(kb, models) as task:
+        linker = replace(task, options=options).open().linker
+        assert linker
+        yield linker
 
 
 def _advise(done: int, total: int) -> None:

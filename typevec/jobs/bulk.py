@@ -162,6 +162,8 @@ def _plan(
         raise InputError("a Ray cluster cannot read standard input; give it files")
     if earlier:  # what `auto` chose then, it chooses now
         then = earlier["settings"]
+        then.setdefault("--overlap", "long")  # release 0.1.0 had no other
+        task = task.on(overlap=task.models.overlap or then["--overlap"])
         if task.models.device == "auto":
             task = task.on(device=then["kind of device"])
         if task.models.precision == "auto" and then["precision"] == "fp32":
@@ -226,10 +228,10 @@ class _Tracker:
         with storage.reading(file, "shard"):
             footer = pq.read_metadata(file)
             if "candidates" in (names := footer.schema.to_arrow_schema().names):
-                answers = pq.read_table(
-                    file, columns=[*{"mention", "entity", "confidence"} & {*names}]
-                )
-                self.status.tally(answers)
+                with pq.ParquetFile(file) as stored:
+                    self.status.tally(
+                        stored.read([*{"mention", "entity", "confidence"} & {*names}])
+                    )
         size = file.stat().st_size
         self._running.pop(shard.number, None)
         self._rows += footer.num_rows

@@ -1,5 +1,6 @@
 """What a job computes, as a value that can travel to a worker, and the worker that it opens."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -17,20 +18,29 @@ from typevec.support import storage
 if TYPE_CHECKING:
     from typevec.index.index import Index
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Task:
-    """`options` are the command's own. `index` is a folder, and `index_key` tells its content."""
+    """`options` are the command's own. `index` is a folder, and `index_key` tells its content.
+
+    `encoder` is that of `models`, where this process has loaded it already.
+    """
 
     command: Literal["embed", "search", "link"]
     models: ModelOptions = field(default_factory=ModelOptions)
     options: Mapping[str, Any] = field(default_factory=dict)
     index: str | None = None
     index_key: str | None = None
+    encoder: Encoder | None = field(default=None, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"encoder": None}
 
     def on(self, **changes: Any) -> "Task":
         """The same task with other model options, such as another device."""
-        return replace(self, models=replace(self.models, **changes))
+        return replace(self, models=replace(self.models, **changes), encoder=None)
 
     def open(self) -> "Worker":
         index = None
@@ -38,7 +48,9 @@ class Task:
             from typevec.index.index import Index
 
             index = Index.load(self.index)
-        return Worker(self, self.models.load(index), index)
+        encoder = self.encoder or self.models.load(index, quiet=True)
+        log.info("Running on %s", encoder.where)
+        return Worker(self, encoder, index)
 
 
 class Worker:
@@ -68,6 +80,7 @@ class Worker:
             or (None if self.index is None else self.index.revision),
             "ranker": self.linker and self.linker.ranker.key,
             "--top-k": encoder.top_k,
+            "--overlap": encoder.model.spec.overlap,
             **as_flags(task.options),
             **({"--decisions": decisions.key} if decisions is not None else {}),
         }

@@ -235,13 +235,13 @@ class Batch:
 
     @cached_property
     def _inline_columns(self) -> dict[str, np.ndarray]:
-        descriptions = [entity.description for entity in self.inline]
-        attributes = to_text([*self.inline])["attributes"]
+        text = to_text([*self.inline])
+        attributes = text["attributes"]
         return {
             **{name: compute(attributes) for name, compute in PRIORS.items()},
             "popularity": np.array([sum(entity.aliases.values()) for entity in self.inline]),
-            "keywords": entity_keywords([entity.name for entity in self.inline], descriptions),
-            "description_keys": description_keys(pa.array(descriptions, pa.string())),
+            "keywords": entity_keywords(text["name"], text["description"]),
+            "description_keys": description_keys(text["description"]),
         }
 
     def vectors(self, rows: np.ndarray) -> Block:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress, repeat
+from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from typevec.attributes.matches import Listed, Match, listed, matches_of
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.frames import through_frame
-from typevec.files.memory import as_rows, is_frame, text_of, weight_of
+from typevec.files.memory import as_rows, is_frame, weight_of
 from typevec.files.results import with_keys, with_ranks
 from typevec.files.rows import Row
 from typevec.index.index import Index
@@ -33,6 +33,7 @@ from typevec.linking.signals.groups import measure
 from typevec.model.rules import Rules
 from typevec.support.chunks import chunks
 
+_MOST_AT_ONCE = 8192
 _DECIDED = 40  # log-odds, which round to certainty
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
 
@@ -184,14 +185,13 @@ class Linker:
         """
         options = options or self.options
         typed, matches = options.explain or options.cosine_only, options.matches
-        # Linking is mostly one thread's work. Small chunks let the other cores embed meanwhile,
-        # and large ones let inline entities be embedded once.
-        size = max(1, self.encoder.rows_at_once() // (4 if self.has_index else 1))
+        # A small first chunk lets the other cores embed while it is linked. Large ones cost less a
+        # mention, and let inline entities be embedded once.
+        most = min(self.encoder.rows_at_once(), _MOST_AT_ONCE)
+        sizes = chain([most // 4 or 1, most // 2 or 1] * self.has_index, repeat(most))
         rows = rows if self.has_index else map(self.check, rows)
         documents = sections(self.with_names(rows, options.decisions))
-        cut = chunks(
-            documents, lambda own: (text_of(own[0]), sum(map(weight_of, own))), repeat(size)
-        )
+        cut = chunks(documents, lambda own: ("", sum(map(weight_of, own))), sizes)
         batches = (
             Batch.of(self.index.catalogue, chunk, typed, self.encoder.rules, matches)
             for chunk in cut

@@ -16,7 +16,11 @@ from typevec.support.arrays import greatest, matching, ranks
 
 MOST_NAMESAKES = 10_000  # that are looked at, the most linked first
 _NAMESAKES, _NEAR_FORMS, _NEAR_ENTITIES, _OF_A_FORM = 24, 16, 10, 3  # that are kept
-_HOLDING_FORMS, _HOLDING, _BY_WORDING, _BY_TYPE, _TYPE_EFFORT = 48, 4, 6, 3, 0.25
+_HOLDING_FORMS, _HOLDING, _BY_WORDING, _BY_TYPE, _TYPE_EFFORT = 16, 2, 6, 3, 0.25
+# In a text, a name with so many uses is no misspelling of another, or no short form of one.
+_USUAL, _WELL_KNOWN = 2, 10
+_OF_THE_BEST = 0.65  # the share of the nearest name's score that another needs
+_ALIKE = 0.6  # the score of a near name from which types are not searched; it goes up to 2
 _PAIRS_AT_ONCE = 100_000
 _DISAGREEING = -2  # in all columns together
 _WIDER = 3  # the search for near names, where columns can choose among them
@@ -37,15 +41,24 @@ def retrieve(
         return evidence.favour(pairs) + (hint(pairs) if hint else 0)
 
     exact, offered, is_open = _exact(batch, favour), Pairs(*batch.offered[:2]), ~batch.given
-    if not hint and not batch.matches:  # a bare name that is written just so ends the search
-        settled = exact.mention[exact["written"] == batch.written[exact.mention]]
-        is_open[settled[~batch.has_context[settled]]] = False
+    in_context = batch.has_context[exact.mention]
+    uses = np.bincount(exact.mention, exact["count"] * in_context, len(batch))
+    if hint or batch.matches:
+        uses[:] = 0
+    else:  # a bare name that is written just so ends the search
+        is_so = exact["written"] == batch.written[exact.mention]
+        is_open[exact.mention[is_so & ~in_context]] = False
     free, is_read = np.flatnonzero(is_open), batch.readable & (batch.has_context | by_type)
-    by_types = _by_type(batch, np.setdiff1d(free[is_read[free]], exact.mention))
+    near = _near(batch, free[uses[free] < _USUAL], favour)
+    is_read[exact.mention] = False
+    scores, _ = (near.columns.pop(name) for name in ("score", "nearness"))
+    is_read[near.mention[(scores >= _ALIKE) & (not by_type)]] = False
+    by_types = _by_type(batch, free[is_read[free]])
     unspelt = [offered.take(offered.row >= 0), _by_wording(batch, free), by_types, evidence.found()]
     titled = _titled(batch, stacked([*unspelt, _of_longer_names(batch, exact)]))
     inline, inline_forms = _inline(batch)
-    found = stacked([exact, _near(batch, free, favour), _holding(batch, free), titled, inline])
+    holding = _holding(batch, free[uses[free] < _WELL_KNOWN])
+    found = stacked([exact, near, holding, titled, inline])
     found = found.take(_is_allowed(batch, found))
     if batch.decided is not None:
         at = np.flatnonzero(batch.decided >= 0)
@@ -150,18 +163,19 @@ def _near(batch: Batch, mentions: np.ndarray, favour: Favour) -> Pairs:
     """Entities whose names share most words and trigrams with the mention."""
     wanted = np.unique(batch.name[mentions])
     wider = _WIDER if batch.matches else 1
-    query, form, score = batch.catalogue.near(batch.names.features.of(wanted), wider * _NEAR_FORMS)
-    is_best = ranks(query, score) < 2
-    if not batch.matches and not batch.has_priors:
-        room = np.where(is_best, _NAMESAKES, _OF_A_FORM)
-        return _spread(batch, _by_name(batch, wanted[query], form, room), mentions)
-    by_name = _by_name(
-        batch, wanted[query], form, np.where(is_best, MOST_NAMESAKES, wider**2 * _OF_A_FORM)
-    )
-    order = np.argsort(keys := pair_keys(wanted[query], form))
-    at = order[keys[order].searchsorted(pair_keys(by_name.mention, by_name["form"]))]
-    by_name.columns["nearness"] = score[at] / greatest(query, score, len(wanted))[query[at]]
-    return _shortlists(batch, by_name, mentions, favour)
+    least, features = _OF_THE_BEST / wider, batch.names.features.of(wanted)
+    query, form, score = batch.catalogue.near(features, wider * _NEAR_FORMS, 0.8 * least)
+    nearness, is_best = score / greatest(query, score, len(wanted))[query], ranks(query, score) < 2
+    at = np.flatnonzero(is_best | (nearness >= least))
+    at = at[np.argsort(keys := pair_keys(wanted[query[at]], form[at]))]
+    is_chosen = bool(batch.matches) or batch.has_priors
+    room = (MOST_NAMESAKES, wider**2 * _OF_A_FORM) if is_chosen else (_NAMESAKES, _OF_A_FORM)
+    by_name = _by_name(batch, wanted[query[at]], form[at], np.where(is_best[at], *room))
+    at = at[np.sort(keys).searchsorted(pair_keys(by_name.mention, by_name["form"]))]
+    by_name.columns |= {"score": score[at], "nearness": nearness[at]}
+    if is_chosen:
+        return _shortlists(batch, by_name, mentions, favour)
+    return _spread(batch, by_name, mentions)
 
 
 def _holding(batch: Batch, mentions: np.ndarray) -> Pairs:
@@ -169,7 +183,8 @@ def _holding(batch: Batch, mentions: np.ndarray) -> Pairs:
     in_context, acronyms = batch.has_context & batch.readable, mentions[batch.is_acronym[mentions]]
     short = mentions[(in_context & (np.diff(batch.names.bounds)[batch.name] <= 2))[mentions]]
     wanted = np.unique(batch.name[short])
-    query, form, _ = batch.catalogue.near(batch.names.features.of(wanted, True), _HOLDING_FORMS)
+    words = batch.names.features.of(wanted, True)
+    query, form, _ = batch.catalogue.near(words, _HOLDING_FORMS, _OF_THE_BEST / 2)
     parts = [_spread(batch, _by_name(batch, wanted[query], form, 1), short).distinct()]
     keys = batch.names.keys("letters")[batch.name[acronyms]] + INITIALS
     at, form = batch.catalogue.with_keys(keys, MOST_NAMESAKES)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from safetensors import safe_open
@@ -25,6 +25,7 @@ TRACED_ENCODER = "encoder.onnx"
 TRACED_WEIGHTS = "encoder.onnx.data"
 
 Architecture = Literal["pair", "span"]
+Overlap = Literal["short", "long"]
 Pooling = Literal["cls", "mean", "span"]
 
 
@@ -40,12 +41,20 @@ class BertShape:
 
 @dataclass(frozen=True)
 class Spec:
-    """How a model reads text. `bert` is None where the encoder is a traced graph."""
+    """How a model reads text. `bert` is None where the encoder is a traced graph.
+
+    `overlap` is that of a long text's windows. It is the reader's choice, and is not stored.
+    """
 
     architecture: Architecture
     pooling: Pooling
     max_tokens: int
     bert: BertShape | None
+    overlap: Overlap = "short"
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "overlap"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class Model:
                 name for name in names if recorded.get(name, digests[name]) != digests[name]
             ]:
                 raise ValueError(f"{changed[0]} has changed")
-            parts = [asdict(spec), types, tokenizer, [*digests.values()]]
+            parts = [spec.stored, types, tokenizer, [*digests.values()]]
         fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
         return cls(folder, spec, types, fingerprint, stands_for)
 
@@ -132,7 +141,7 @@ def write_model(
     files = [folder / name for name in (WEIGHTS, TRACED_ENCODER, TRACED_WEIGHTS)]
     digests = {file.name: digest(file) for file in files if file.exists()}
     more = {"digests": digests} | ({"stands_for": stands_for} if stands_for else {})
-    storage.write_manifest(folder, "model", FORMAT_VERSION, asdict(spec) | more)
+    storage.write_manifest(folder, "model", FORMAT_VERSION, spec.stored | more)
 
 
 def read_types(path: Path) -> tuple[str, ...]:

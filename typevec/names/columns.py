@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,13 @@ _MINOR_WORDS = 18
 _BASE = 0x9E3779B97F4A7C15  # odd, and so it has an inverse
 
 
+def _powers(count: int) -> list[np.ndarray]:
+    return [np.cumprod(np.full(count, own, np.uint64)) for own in (_BASE, pow(_BASE, -1, 1 << 64))]
+
+
+_SHORT, _kept_powers = 1 << 19, cache(_powers)
+
+
 class Joined:
     """Any run of neighbouring strings as one, and its hash. Where they were split has no part."""
 
@@ -36,12 +43,10 @@ class Joined:
     @cached_property
     def _running(self) -> tuple[np.ndarray, np.ndarray]:
         content = np.frombuffer(self._data or b"", np.uint8, self._offsets[-1])
-        powers, inverses = (
-            np.cumprod(np.full(len(content) + 1, base, np.uint64))
-            for base in (_BASE, pow(_BASE, -1, 1 << 64))
-        )
+        size = 1 << len(content).bit_length()
+        powers, inverses = _kept_powers(size) if size <= _SHORT else _powers(len(content) + 1)
         totals = np.zeros(len(content) + 1, np.uint64)
-        np.cumsum(content * powers[1:], out=totals[1:])
+        np.cumsum(content * powers[1 : len(totals)], out=totals[1:])
         return totals[self._offsets], inverses[self._offsets]
 
     def hashes(self, starts: Any, ends: Any) -> np.ndarray:
@@ -67,11 +72,11 @@ def numbered(strings: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def _packed(word: str) -> bytes:
     """`facts` as one value, which Arrow takes far faster than a tuple: _HEAD, and then the stem."""
     stem, kind, rank, prefix = facts(word)
-    mark = MARKS.index(word) if word in MARKS else len(MARKS)
-    prefix_id = len(prefix) + (zlib.crc32(prefix.encode()) % 4096 << 4)
-    return struct.pack("<BiHB", kind, rank, prefix_id, mark) + stem.encode()
+    prefix_id = len(prefix) + (zlib.crc32(prefix.encode()) % 4096 << 4) if prefix else 0
+    return _PACK(kind, rank, prefix_id, _MARKS.get(word, len(MARKS))) + stem.encode()
 
 
+_PACK, _MARKS = struct.Struct("<BiHB").pack, {mark: at for at, mark in enumerate(MARKS)}
 _HEAD = np.dtype([("kind", "u1"), ("rank", "<i4"), ("prefix", "<u2"), ("mark", "u1")])
 _FACTS = Memo(_packed)
 

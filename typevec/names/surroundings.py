@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from typevec.names.keywords import keywords
 from typevec.records import Mention
@@ -15,20 +16,23 @@ _SIEVE = 1 << 20
 
 
 class Keywords:
-    """Those of some texts, of which `which` has each mention's."""
+    """Some texts' sorted `keywords`, of which `which` has each mention's."""
 
-    def __init__(self, texts: Sequence[str], which: np.ndarray) -> None:
-        self._known, self._which = np.sort(keywords(texts)), which
-        self.counts = np.bincount(self._known >> 32, minlength=len(texts))[which]
-        self._sieve = np.zeros(_SIEVE, bool)  # it spares most of the searching
-        self._sieve[(self._known + (self._known >> 32) * 7919) % _SIEVE] = True
+    def __init__(self, known: np.ndarray, which: np.ndarray) -> None:
+        self._known, self._which = known, which
+        self.counts = known.searchsorted(which + 1 << 32) - known.searchsorted(which << 32)
+        # It spares most of the searching.
+        self._sieve = np.zeros(min(_SIEVE, 32 << len(known).bit_length()), bool)
+        self._sieve[(known + (known >> 32) * 7919) % len(self._sieve)] = True
 
     def hold(self, mention: np.ndarray, words: np.ndarray) -> np.ndarray:
         """Whether the text of `mention[i]` has each of `words[i]`."""
         text = self._which[mention]
-        found = self._sieve[(words + (text * 7919).astype(np.uint32)[:, None]) & _SIEVE - 1]
-        rows, columns = found.nonzero()
-        found[rows, columns] = places((text[rows] << 32) + words[rows, columns], self._known) >= 0
+        spots = words + (text * 7919).astype(np.uint32)[:, None]
+        found = self._sieve.take(spots & len(self._sieve) - 1)
+        at = np.flatnonzero(found)
+        wanted = (text[at // words.shape[1]] << 32) + words.take(at)
+        found.put(at, places(wanted, self._known) >= 0)
         return found
 
 
@@ -44,8 +48,13 @@ def nearby(mentions: Sequence[Mention], has_context: np.ndarray) -> dict[str, Ke
         which[at] = stretches.setdefault((text, start), len(stretches))
     half, place = _STRETCH // 2, np.cumsum(has_context) * has_context
     texts = [text if at < 0 else text[max(0, at - half) : at + 3 * half] for text, at in stretches]
-    found = {"own": Keywords(own, place), "beside": Keywords(beside, place)}
-    return found | {"around": Keywords(texts, which)}
+    known, starts = (
+        np.sort(keywords(pa.array(own + beside + texts, pa.string()))),
+        np.arange(3) * len(own),
+    )
+    parts = np.split(known, known.searchsorted(starts[1:] << 32))
+    kinds = {"own": place, "beside": place + starts[1], "around": which + starts[2]}
+    return {kind: Keywords(part, at) for (kind, at), part in zip(kinds.items(), parts, strict=True)}
 
 
 def longer_names(forms: Sequence[str], document: np.ndarray) -> np.ndarray:

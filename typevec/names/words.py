@@ -6,6 +6,7 @@ A name's *form* is its words without case and accents: `Canon iP4600 (Printer)` 
 
 import html
 import re
+import string
 import unicodedata
 from enum import IntFlag
 from functools import cache
@@ -29,6 +30,7 @@ _WORD = re.compile(
     | [α-ω]+ | [{UNSPACED}][\u3099\u309a]? | 's(?![a-z]) | [&(),]""",
     re.VERBOSE,
 )
+_PLAIN_WORD = re.compile(r'(\(?)"?([A-Za-z]+|[0-9]+)"?(\)?)(?:(,)|[.:;])?"?')
 _ESCAPE = re.compile(r"&#?\w{2,8};|.", re.DOTALL)
 _ROMAN = "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix xx xxi xxii xxiii"
 _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
@@ -38,7 +40,7 @@ _NUMERALS = {
     for words in (_ROMAN, _CARDINALS, _ORDINALS)
     for number, word in enumerate(words.split(), 1)
 }
-_SHORT_FORMS = {"saint": "st", "mount": "mt", "fort": "ft", "grey": "gray"}
+_OTHER_STEMS = _NUMERALS | {"saint": "st", "mount": "mt", "fort": "ft", "grey": "gray"}
 _BRITISH = re.compile(r"[ao](?=e[a-z]{2})|(?<=[a-z]{3}o)u(?=r(?:$|al|ed|hood))")
 _FILLERS = frozenset({"the", "of", "and", "'s"})
 _LEGAL_FORMS = frozenset(
@@ -78,6 +80,16 @@ class Kind(IntFlag):
 
 
 _FILLER, _LEGAL_FORM, _NUMBER, _ONE_LETTER, _CONTRAST = map(int, Kind)  # quicker than an enum
+_KINDS = {
+    word: kind
+    for kind, words in [
+        (_FILLER, _FILLERS),
+        (_LEGAL_FORM, _LEGAL_FORMS),
+        (_ONE_LETTER, string.ascii_lowercase),
+        (_CONTRAST, _CONTRASTS),
+    ]
+    for word in words
+}
 
 
 class _Folding(dict[int, str]):
@@ -133,17 +145,19 @@ def _spelt(found: re.Match[str]) -> str:
 def _form_of_piece(piece: str) -> str:
     if piece.isascii() and piece.isalpha():
         return piece.lower()
+    if plain := _PLAIN_WORD.fullmatch(piece):  # most of the rest, and far quicker
+        return " ".join(filter(None, plain.groups())).lower()
     words = [word.text for word in words_of(piece)]
     form = ("-" if any(map(str.isdigit, words)) else " ").join(words)
     return " ".join(re.sub(r"-?([(),]|'s)-?", r" \1 ", form).split())
 
 
-_FORMS = Memo(_form_of_piece)
+PIECE_FORMS = Memo(_form_of_piece)
 
 
 def form_of(name: str) -> str:
     """A name with no word in it, such as `!!!`, is its own word."""
-    form = " ".join(filter(None, map(_FORMS.__getitem__, name.split())))
+    form = " ".join(filter(None, map(PIECE_FORMS.__getitem__, name.split())))
     if form.strip("(), ") and form != "'s":
         return form
     return "".join(f"u{ord(character):x}" for character in name.strip()[:20])
@@ -162,23 +176,15 @@ def facts(word: str) -> tuple[str, int, int, str]:
 
     A number's stem ends in `|`, so that `1 12` and `11 2` differ when their words are joined.
     """
-    stem = _NUMERALS.get(word) or _SHORT_FORMS.get(word) or _BRITISH.sub("", singular(word))
-    if len(stem) > 6:
-        stem = stem.replace("isation", "ization")
-    kind = (
-        _FILLER * (word in _FILLERS)
-        | _LEGAL_FORM * (word in _LEGAL_FORMS)
-        | _NUMBER * stem.isdigit()
-        | _ONE_LETTER * (len(word) == 1 and "a" <= word <= "z")
-        | _CONTRAST * (word in _CONTRASTS or stem in _CONTRASTS)
-    )
+    stem = _OTHER_STEMS.get(word) or singular(word)
+    if "ae" in stem or "oe" in stem or "our" in stem:
+        stem = _BRITISH.sub("", stem)
+    stem = stem.replace("isation", "ization")
+    kind = _KINDS.get(word, 0) | _KINDS.get(stem, 0) & _CONTRAST
+    if stem.isdigit():
+        stem, kind = stem + "|", kind | _NUMBER
     prefix = _PREFIX.match(word)
-    return (
-        stem + "|" * stem.isdigit(),
-        kind,
-        common_words().get(word, -1),
-        prefix[0] if prefix else "",
-    )
+    return stem, kind, common_words().get(word, -1), prefix[0] if prefix else ""
 
 
 @cache

@@ -107,7 +107,7 @@ class Entities:
         return np.log1p(column("popularity", rows)) + column("prominence", rows)
 
     def _near(self, words: str) -> tuple[np.ndarray, np.ndarray]:
-        _, forms, scores = self._catalogue.near(Names([form_of(words)]).features, _NEAR_FORMS)
+        _, forms, scores = self._catalogue.near(Names([form_of(words)]).features, _NEAR_FORMS, 0)
         form, spellings = self._catalogue.spellings(forms, _OF_A_FORM)
         return spellings["row"].astype(np.int64), scores[form] / scores.max(initial=1e-9)
 

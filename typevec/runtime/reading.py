@@ -40,9 +40,9 @@ class Layout:
         self._ends += self.text_starts[self._text]
 
         first, size = bounds[self._text], np.diff(bounds)[self._text]
-        starts = first + sequencer.window_starts(number - first, size)
-        lefts, self._window = np.unique(starts, return_inverse=True)
-        self._rights = np.minimum(lefts + sequencer.width, bounds[1:][self._text[lefts]])
+        starts, ends = sequencer.windows(number - first, size)
+        lefts, at, self._window = np.unique(first + starts, return_index=True, return_inverse=True)
+        self._rights = (first + ends)[at]
         opening, closing = (
             sequencer.tokenizer.template.opening,
             sequencer.tokenizer.template.closing,

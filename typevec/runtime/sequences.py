@@ -14,7 +14,7 @@ from typevec.runtime.tokens import TextTokenizer, Tokens
 # What span models are trained with.
 _NAME_TOKENS = 20
 _DESCRIPTION_TOKENS = 72
-_MARGIN = 24 / 126
+_MARGINS = {"short": 10 / 126, "long": 24 / 126}  # of a window: the least context on each side
 # What the paper's pair models are trained with.
 _MENTION_WORDS = 10
 _CONTEXT_WORDS = 100
@@ -110,27 +110,34 @@ class Sequencer:
         return self._single_room
 
     @property
-    def _grid(self) -> tuple[int, int]:
-        margin = round(self.width * _MARGIN)
-        return margin, self.width - 2 * margin
+    def stride(self) -> int:
+        """The most tokens from one window's start to the next."""
+        return self.width - 2 * round(self.width * _MARGINS[self.spec.overlap])
 
-    def window_starts(self, first: np.ndarray, size: np.ndarray) -> np.ndarray:
-        """Of the window that reads a mention from token `first` of a text with `size` tokens."""
-        margin, stride = self._grid
-        return np.maximum(0, np.minimum(stride * ((first - margin) // stride), size - self.width))
+    def windows(self, first: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The start and end of the window for a mention from token `first` of `size` tokens."""
+        stride, margin = self.stride, (self.width - self.stride) // 2
+        if self.spec.overlap == "long":  # every window is full
+            left = np.maximum(0, np.minimum((first - margin) // stride * stride, size - self.width))
+            return left, np.minimum(left + self.width, size)
+        inner = np.maximum(1, size - 2 * margin)  # as few windows as cover it, and of one length
+        count = -(-inner // stride)
+        number = np.clip((first - margin) * count // inner, 0, count - 1)
+        right = (number + 1) * inner // count + 2 * margin
+        return number * inner // count, np.minimum(right, size)
 
     def _windows(self, mentions: Sequence[Mention], texts: Sequence[Tokens]) -> list[_Reading]:
         spans = [text.touching(m.start, m.end) for m, text in zip(mentions, texts, strict=True)]
         sizes = np.array([len(text.ids) for text in texts])
-        lefts = self.window_starts(np.array([first for first, _ in spans]), sizes).tolist()
+        windows = np.c_[self.windows(np.array([first for first, _ in spans]), sizes)].tolist()
         width, readings = self.width, []
-        for text, (first, end), left in zip(texts, spans, lefts, strict=True):
+        for text, (first, end), (left, right) in zip(texts, spans, windows, strict=True):
             if first == end:  # made of characters that the tokeniser drops
                 readings.append(self._single([self.tokenizer.unknown_id], 0, 1))
                 continue
-            if end > left + width:  # too long for its place on the grid
-                left = _centre(first, end, width, 0, len(text.ids))
-            window = text.ids[left : left + width]
+            if end > right:  # too long for its window
+                right = (left := _centre(first, end, width, 0, len(text.ids))) + width
+            window = text.ids[left:right]
             readings.append(self._single(window, first - left, min(end - left, width)))
         return readings
 

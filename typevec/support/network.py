@@ -7,7 +7,7 @@ import numpy as np
 
 # A product of so few rows runs on the caller's thread. BLAS's own threads would spin on the cores
 # that the model needs.
-_ROWS = 32
+_ROWS, _CACHED_ROWS = 32, 512
 _DECAY = 1.2
 
 
@@ -42,14 +42,18 @@ class Network:
     def standardised(self, names: tuple[str, ...], values: np.ndarray) -> np.ndarray:
         if names != self.inputs:
             values = values[:, [*map(names.index, self.inputs)]]
-        return (values - self.mean) / self.spread
+        values = np.subtract(values, self.mean, order="C")
+        return np.divide(values, self.spread, out=values)
 
     def __call__(self, *columns: np.ndarray) -> np.ndarray:
         """In float64, so that the other rows have no bearing on a row's result."""
-        rows = len(columns[0])
-        x = np.zeros((-(-rows // _ROWS) * _ROWS, len(self.layers[0])))
-        np.concatenate(columns, axis=1, out=x[:rows])
-        return self.activations(x.reshape(-1, _ROWS, x.shape[1]))[-1].ravel()[:rows]
+        found, width = [np.zeros(0)], len(self.layers[0])
+        for at in range(0, len(columns[0]), _CACHED_ROWS):
+            block = [own[at : at + _CACHED_ROWS] for own in columns]
+            x = np.zeros((-(-len(block[0]) // _ROWS) * _ROWS, width))
+            np.concatenate(block, axis=1, out=x[: len(block[0])])
+            found.append(self.activations(x.reshape(-1, _ROWS, width))[-1].ravel()[: len(block[0])])
+        return np.concatenate(found)
 
     def activations(self, x: np.ndarray) -> list[np.ndarray]:
         """Each layer's input, and last the output."""

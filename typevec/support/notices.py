@@ -11,6 +11,11 @@ class Notices:
     def __init__(self) -> None:
         self.quiet, self._seen = False, set[object]()
 
+    @property
+    def given(self) -> set[object]:
+        """What another process of the same run need not say again."""
+        return {own for own in [*self._seen] if isinstance(own, str | tuple)}
+
     def is_new(self, subject: object) -> bool:
         if self.quiet or subject in self._seen:
             return False

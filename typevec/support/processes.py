@@ -1,9 +1,12 @@
 """The cores at hand, and settings for processes that are typevec's own, never a caller's."""
 
+import atexit
 import contextlib
 import gc
 import os
+import re
 import signal
+import sys
 from pathlib import Path
 
 _is_own = False
@@ -17,9 +20,30 @@ def usable_cores() -> int:
     return cores or 1
 
 
+def free_memory() -> int:
+    """The bytes that more processes could take. Where that is not known, 4 GB."""
+    free = _in_bytes("/proc/meminfo", "MemAvailable") or 4 << 30
+    with contextlib.suppress(OSError, ValueError):  # a container's limit, where it has one
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        return min(free, limit - int(Path("/sys/fs/cgroup/memory.stat").read_text().split()[1]))
+    return free
+
+
+def own_memory() -> int:
+    """The bytes that this process shares with no other. Where that is not known, 1 GB."""
+    return _in_bytes("/proc/self/status", "RssAnon") or 1 << 30
+
+
+def _in_bytes(file: str, name: str) -> int | None:
+    with contextlib.suppress(OSError, IndexError):
+        return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path(file).read_text())[0])
+    return None
+
+
 def collect_seldom() -> None:
     """At its usual rate, the collector keeps rescanning the rows in hand, which hold no cycles."""
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or it would go through every module once more
 
 
 def claim_process() -> None:
@@ -36,3 +60,20 @@ def become_worker() -> None:
     claim_process()
     collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C stops
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
+def keep_pandas_out() -> None:
+    """Arrow imports pandas to ask whether a list is a frame, which takes a tenth of a second."""
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        pa.array([])  # it asks only once, unless it is told to make a frame
+    finally:
+        sys.meta_path.remove(finder)

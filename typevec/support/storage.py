@@ -7,6 +7,7 @@ import logging
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 _NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+_THROWAWAY: set[Path] = set()
 
 
 def flush(path: Path) -> None:
@@ -32,6 +34,8 @@ def flush(path: Path) -> None:
 
 def _sync(path: Path) -> None:
     if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+        return
+    if any(map(path.is_relative_to, [*_THROWAWAY])):
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
@@ -72,6 +76,17 @@ def atomic(path: StrPath) -> Iterator[Path]:
         raise
     finally:
         remove(scratch)
+
+
+@contextmanager
+def throwaway(parent: Path | None = None) -> Iterator[Path]:
+    """A temporary folder. Nothing in it needs to survive a crash, so no write waits for the disk."""
+    with tempfile.TemporaryDirectory(prefix=".typevec-", dir=parent) as name:
+        _THROWAWAY.add(folder := Path(name).resolve())
+        try:
+            yield folder
+        finally:
+            _THROWAWAY.remove(folder)
 
 
 def is_writable(folder: Path) -> bool:

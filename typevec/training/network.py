@@ -12,7 +12,7 @@ import transformers
 from typevec.errors import ModelError
 from typevec.export.checkpoint import Checkpoint, to_bert
 from typevec.export.sources import load_model
-from typevec.model.folder import Model, Spec
+from typevec.model.folder import NAMED, Model, Spec
 from typevec.records import Entity, Item
 from typevec.runtime import batches
 from typevec.runtime.sequences import Sequencer, Sequences
@@ -28,7 +28,7 @@ def load_encoder(source: str | None) -> tuple[Any, str, Model | None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder = None if source is None else Path(source)
-    if folder is None or storage.manifest_path(folder, "model").exists():
+    if folder is None or source in NAMED or storage.manifest_path(folder, "model").exists():
         return from_typevec(load_model(source))
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)

@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -20,6 +21,7 @@ from typevec.export.checkpoint import choose_layout
 from typevec.export.sources import load_model
 from typevec.files.source import Reject
 from typevec.jobs.task import as_flags
+from typevec.linking.ranker import FILE as RANKER
 from typevec.model.folder import read_types
 from typevec.model.type_names import TypeIds
 from typevec.support import storage
@@ -77,10 +79,10 @@ def train(
             else "cpu"
         )
         try:
-            teacher = Encoder.load(_source(teacher_source), device=where, top_k=_TEACHER_TYPES)
+            teacher = Encoder.load(teacher_source, device=where, top_k=_TEACHER_TYPES)
         except DeviceError as error:
             log.warning("The teacher runs on the CPU: %s", error)
-            teacher = Encoder.load(_source(teacher_source), device="cpu", top_k=_TEACHER_TYPES)
+            teacher = Encoder.load(teacher_source, device="cpu", top_k=_TEACHER_TYPES)
     network = _start(settings, corpus, teacher).to(accelerator.device)
     copied = teacher if settings.layers else None
     objective: Objective | Imitation = (
@@ -150,6 +152,8 @@ def train(
             network.write(folder, copied and (copied.model.stands_for or copied.model.fingerprint))
             if copied:
                 examples = chain.from_iterable(corpus.batches(0))
+                if (ranker := copied.model.folder / RANKER).exists():
+                    shutil.copyfile(ranker, folder / RANKER)
                 add_tagger(folder, copied, examples, str(accelerator.device))
             (folder / "README.md").write_text(
                 model_card(settings, network.spec, len(network.types), corpus.size, position),
@@ -194,17 +198,13 @@ def _check_shallow(settings: Settings) -> None:
         raise InputError(f"--layers keeps all else of --model as it is, and so takes no {flag}")
 
 
-def _source(name: str | None) -> str | None:
-    return None if name == "built-in" else name
-
-
 def _start(settings: Settings, corpus: Corpus, teacher: Encoder | None) -> Network:
     if settings.model and settings.encoder:
         raise InputError("start from --model, with its types, or from --encoder, but not both")
     if settings.model:
-        encoder, tokenizer, origin = from_typevec(load_model(_source(settings.model)))
+        encoder, tokenizer, origin = from_typevec(load_model(settings.model))
     else:
-        encoder, tokenizer, origin = load_encoder(_source(settings.encoder))
+        encoder, tokenizer, origin = load_encoder(settings.encoder)
     if settings.layers:
         keep_layers(encoder, settings.layers)
     model = origin if settings.model else None
