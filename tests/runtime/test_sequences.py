@@ -78,13 +78,27 @@ def test_half_a_surrogate_pair_is_named():
 
 
 @given(st.integers(1, 700), st.data())
-def test_windows_lie_on_the_grid(size, data):
+def test_long_overlaps_lie_on_the_grid_of_the_first_release(size, data):
     words = [str(number % 300) for number in range(size)]  # one token each
     at = data.draw(st.integers(0, size - 1))
     start = len(" ".join([*words[:at], ""]))
-    tokens, pooled = read(SPAN, Mention(" ".join(words), start, start + len(words[at])))
+    sequencer = Sequencer(Spec("span", "span", 128, None, "long"), SPAN.tokenizer)
+    tokens, pooled = read(sequencer, Mention(" ".join(words), start, start + len(words[at])))
     left = max(0, min(78 * ((at - 24) // 78), size - 126))
     assert (tokens, pooled) == (["[CLS]", *words[left : left + 126], "[SEP]"], [words[at]])
+
+
+@given(st.integers(1, 3000))
+def test_windows_are_few_and_even_and_give_every_token_its_context(size):
+    token = np.arange(size)
+    left, right = SPAN.windows(token, np.full(size, size))
+    assert (left <= np.maximum(token - 10, 0)).all() and (
+        right > np.minimum(token + 10, size - 1)
+    ).all()
+    lengths = [end - start for start, end in {*zip(left, right, strict=True)}]
+    fewest = next(count for count in range(1, 99) if count * 126 - (count - 1) * 20 >= size)
+    assert len(lengths) == fewest and max(lengths) <= min(126, min(lengths) + 1)
+    assert sum(lengths) == size + (fewest - 1) * 20
 
 
 def test_a_long_mention_is_kept_whole():

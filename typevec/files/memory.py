@@ -57,8 +57,10 @@ def is_frame(value: object) -> bool:
 
 def weight_of(row: Row) -> int:
     """About how much work a row is, in mentions."""
-    given = sum(len(getattr(item, "candidates", None) or ()) for item in row.items)
-    return max(1, len(row.items) + given // 4 + len(row.text) // 100)
+    given = 0
+    for item in row.items:
+        given += len(getattr(item, "candidates", None) or ())
+    return len(row.items) + given // 4 + len(row.text) // 100 or 1
 
 
 def text_of(row: Row) -> str:

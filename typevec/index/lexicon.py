@@ -19,7 +19,7 @@ TITLE, LOWER_CASE, UPPER_CASE = 1, 2, 4
 INITIALS = np.uint64(0x5BD1E9955BD1E995)  # added to a key that is a title's initials
 
 _TITLES_OF_INITIALS = 24
-_POSTINGS_A_QUERY = 2000
+_POSTINGS_A_QUERY = 3000
 _BLOCK, _QUERIES_AT_ONCE = 100_000, 256
 
 Arrays = dict[str, np.ndarray | pa.Array]

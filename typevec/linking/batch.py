@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, groupby, islice, repeat
+from itertools import chain, compress, groupby, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,13 @@ _LATER: Any = None
 def sections(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Neighbouring rows with one text and one sender are a document. Each section is linked by itself."""
     for _, document in groupby(rows, lambda row: (row.sender, row.document, text_of(row))):
-        parts = (part for row in document for part in _cut(row))
+        first, second = next(document), next(document, None)
+        if second is None and len(first.items) < 2:  # as in any sheet
+            yield [first]
+            continue
+        parts = (
+            part for row in chain([first], filter(None, [second]), document) for part in _cut(row)
+        )
         yield from chunks(parts, lambda row: ("", weight_of(row)), repeat(SECTION))
 
 

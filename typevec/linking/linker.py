@@ -165,7 +165,9 @@ class Linker:
     def check(self, row: Row) -> Row:
         """The row, unless it cannot be linked."""
         given = [getattr(mention, "candidates", None) for mention in row.items]
-        if ids := [c.entity for own in given for c in own or () if isinstance(c.entity, str)]:
+        if any(given) and (
+            ids := [c.entity for own in given for c in own or () if isinstance(c.entity, str)]
+        ):
             known_rows(self.index.catalogue, ids)
         if not self.has_index and (row.kind == "plain" or None in given):
             raise InputError("a mention with no candidates needs a knowledge base: give --kb")

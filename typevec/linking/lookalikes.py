@@ -27,18 +27,21 @@ def among_others(
     catalogue: Catalogue, rows: np.ndarray, matches: Sequence[Match], ranker: Ranker
 ) -> tuple[Pairs, np.ndarray, np.ndarray]:
     """The pairs of those rows' names and cells, their log-odds, and those if each had no rival."""
-    cells = {own.column: catalogue.attribute(own.attribute, rows).to_pylist() for own in matches}
-    documents = [
-        [Row("", "name", [Mention(name, 0, len(name))], cells={c: v[at] for c, v in cells.items()})]
-        for at, name in enumerate(catalogue.labels(rows, "name"))
-    ]
-    batch = replace(Batch.of(catalogue, documents, False, None, matches).unread(), hidden=rows)
-    pairs, names = retrieve(batch)
+    pairs, names = retrieve(batch := _hiding(catalogue, rows, matches), is_wide=True)
     scores = ranker.scores(measure(batch, pairs, names), len(pairs))
     near = pairs.take(at := scores > _HOPELESS)
     alone = scores.copy()
     alone[at] = ranker.scores(measure(batch, Alone(**vars(near)), names), len(near))
     return pairs, scores, alone
+
+
+def _hiding(catalogue: Catalogue, rows: np.ndarray, matches: Sequence[Match]) -> Batch:
+    cells = {own.column: catalogue.attribute(own.attribute, rows).to_pylist() for own in matches}
+    documents = [
+        [Row("", "name", [Mention(name, 0, len(name))], cells={c: v[at] for c, v in cells.items()})]
+        for at, name in enumerate(catalogue.labels(rows, "name"))
+    ]
+    return replace(Batch.of(catalogue, documents, False, None, matches).unread(), hidden=rows)
 
 
 def allowance(catalogue: Catalogue, matches: Sequence[Match], ranker: Ranker) -> float:
@@ -58,7 +61,8 @@ def allowance(catalogue: Catalogue, matches: Sequence[Match], ranker: Ranker) ->
 def _measured(catalogue: Catalogue, matches: Sequence[Match], ranker: Ranker) -> float:
     rows = catalogue.living_rows()
     rows = rows[:: len(rows) // _SAMPLE + 1]
-    pairs, scores, _ = among_others(catalogue, rows, matches, ranker)
+    pairs, names = retrieve(batch := _hiding(catalogue, rows, matches))
+    scores = ranker.scores(measure(batch, pairs, names), len(pairs))
     # An entity that is listed twice is no look-alike, and nothing could tell the two apart.
     scores[is_twin(pairs, matches)] = -np.inf
     best = greatest(pairs.mention, scores, len(rows), -_MOST)

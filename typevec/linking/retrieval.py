@@ -19,7 +19,7 @@ _NAMESAKES, _NEAR_FORMS, _NEAR_ENTITIES, _OF_A_FORM = 24, 16, 10, 3  # that are 
 _HOLDING_FORMS, _HOLDING, _BY_WORDING, _BY_TYPE, _TYPE_EFFORT = 16, 2, 6, 3, 0.25
 # In a text, a name with so many uses is no misspelling of another, or no short form of one.
 _USUAL, _WELL_KNOWN = 2, 10
-_OF_THE_BEST = 0.65  # the share of the nearest name's score that another needs
+_OF_THE_BEST = 0.6  # the share of the nearest name's score that another needs
 _ALIKE = 0.6  # the score of a near name from which types are not searched; it goes up to 2
 _PAIRS_AT_ONCE = 100_000
 _DISAGREEING = -2  # in all columns together
@@ -29,13 +29,14 @@ Favour = Callable[[Pairs], np.ndarray]
 
 
 def retrieve(
-    batch: Batch, hint: Favour | None = None, by_type: bool = False
+    batch: Batch, hint: Favour | None = None, by_type: bool = False, is_wide: bool = False
 ) -> tuple[Pairs, Names]:
     """The pairs, and the names that their column `form` points to. The batch's own come first there.
 
     `hint` scores a crowd of namesakes. `by_type` seeks type neighbours for bare names too.
+    A search that `is_wide` keeps names that are far less alike than the best.
     """
-    evidence = Evidence(batch)
+    evidence, is_wide = Evidence(batch), is_wide or bool(hint or batch.matches)
 
     def favour(pairs: Pairs) -> np.ndarray:
         return evidence.favour(pairs) + (hint(pairs) if hint else 0)
@@ -49,10 +50,9 @@ def retrieve(
         is_so = exact["written"] == batch.written[exact.mention]
         is_open[exact.mention[is_so & ~in_context]] = False
     free, is_read = np.flatnonzero(is_open), batch.readable & (batch.has_context | by_type)
-    near = _near(batch, free[uses[free] < _USUAL], favour)
+    near = _near(batch, free[uses[free] < _USUAL], favour, is_wide)
     is_read[exact.mention] = False
-    scores, _ = (near.columns.pop(name) for name in ("score", "nearness"))
-    is_read[near.mention[(scores >= _ALIKE) & (not by_type)]] = False
+    is_read[near.mention[(near.columns.pop("score") >= _ALIKE) & (not by_type)]] = False
     by_types = _by_type(batch, free[is_read[free]])
     unspelt = [offered.take(offered.row >= 0), _by_wording(batch, free), by_types, evidence.found()]
     titled = _titled(batch, stacked([*unspelt, _of_longer_names(batch, exact)]))
@@ -148,8 +148,8 @@ def _shortlist(batch: Batch, found: Pairs, is_crowded: np.ndarray, favour: Favou
     _, first, entity = np.unique(crowd.keys, return_index=True, return_inverse=True)
     pairs = Pairs(crowd.mention[first], crowd.row[first])
     merit = 0.2 * np.log1p(np.bincount(entity, crowd["count"])) + favour(pairs)
-    if "nearness" in crowd.columns:
-        merit += 10 * greatest(entity, crowd["nearness"], len(pairs))
+    if "score" in crowd.columns:
+        merit += 10 * greatest(entity, crowd["score"] / crowd.greatest(crowd["score"]), len(pairs))
     merit += 0.3 * (np.bincount(entity, crowd["flags"] & TITLE) > 0)
     merit += 0.02 * np.log1p(batch.column("popularity", pairs.row))
     read = pairs.take(at := batch.has_context[pairs.mention])
@@ -159,23 +159,26 @@ def _shortlist(batch: Batch, found: Pairs, is_crowded: np.ndarray, favour: Favou
     return found.take(kept)
 
 
-def _near(batch: Batch, mentions: np.ndarray, favour: Favour) -> Pairs:
-    """Entities whose names share most words and trigrams with the mention."""
-    wanted = np.unique(batch.name[mentions])
-    wider = _WIDER if batch.matches else 1
-    least, features = _OF_THE_BEST / wider, batch.names.features.of(wanted)
-    query, form, score = batch.catalogue.near(features, wider * _NEAR_FORMS, 0.8 * least)
-    nearness, is_best = score / greatest(query, score, len(wanted))[query], ranks(query, score) < 2
-    at = np.flatnonzero(is_best | (nearness >= least))
-    at = at[np.argsort(keys := pair_keys(wanted[query[at]], form[at]))]
+def _near(batch: Batch, mentions: np.ndarray, favour: Favour, is_wide: bool) -> Pairs:
+    """Entities whose names share most words and trigrams with the mention, each with its `score`."""
+    wanted, wider = np.unique(batch.name[mentions]), _WIDER if batch.matches else 1
+    least = _OF_THE_BEST / (_WIDER if is_wide else 1)
+    features, loosely = batch.names.features.of(wanted), batch.hidden is not None
+    query, form, score = batch.catalogue.near(features, wider * _NEAR_FORMS, least * (not loosely))
     is_chosen = bool(batch.matches) or batch.has_priors
     room = (MOST_NAMESAKES, wider**2 * _OF_A_FORM) if is_chosen else (_NAMESAKES, _OF_A_FORM)
-    by_name = _by_name(batch, wanted[query[at]], form[at], np.where(is_best[at], *room))
-    at = at[np.sort(keys).searchsorted(pair_keys(by_name.mention, by_name["form"]))]
-    by_name.columns |= {"score": score[at], "nearness": nearness[at]}
+    by_name = _by_name(batch, wanted[query], form, np.where(ranks(query, score) < 2, *room))
+    order = np.argsort(keys := pair_keys(wanted[query], form))
+    at = order[keys[order].searchsorted(pair_keys(by_name.mention, by_name["form"]))]
+    by_name.columns["score"] = score[at]
     if is_chosen:
-        return _shortlists(batch, by_name, mentions, favour)
-    return _spread(batch, by_name, mentions)
+        found = _shortlists(batch, by_name, mentions, favour)
+    else:
+        found = _spread(batch, by_name, mentions)
+    if loosely:  # as if the hidden entities were not there
+        found = found.take(_is_allowed(batch, found))
+        found = found.take(found["score"] >= least * found.greatest(found["score"]))
+    return found
 
 
 def _holding(batch: Batch, mentions: np.ndarray) -> Pairs:

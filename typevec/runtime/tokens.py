@@ -75,12 +75,12 @@ class TextTokenizer:
 
     def pieces(self, names: Sequence[str]) -> np.ndarray:
         """Tokens a letter or digit. It is infinite where most are unknown, and all names look alike."""
-        letters = [_NOT_A_LETTER.sub(" ", name) for name in names]
-        found = [
-            len(ids) / len(own) if 2 * ids.count(self.unknown_id) < len(ids) else np.inf
-            for own, ids in zip(letters, self.ids(letters), strict=True)
-        ]
-        return np.array(found, float)
+        letters = {name: _NOT_A_LETTER.sub(" ", name) for name in {*names}}
+        found = {
+            name: len(ids) / len(own) if 2 * ids.count(self.unknown_id) < len(ids) else np.inf
+            for (name, own), ids in zip(letters.items(), self.ids([*letters.values()]), strict=True)
+        }
+        return np.array([*map(found.get, names)], float)
 
     def locate(self, texts: Sequence[str]) -> list[Tokens]:
         cuts = [_cuts(text) for text in texts]
