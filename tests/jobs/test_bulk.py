@@ -15,7 +15,7 @@ import polars as pl
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from support import mention_rows, read_jsonl, write_jsonl
+from support import mention_rows, read_jsonl, sentence, write_jsonl
 
 from typevec import Index, TypeVectors
 from typevec.errors import InputError, TypevecError
@@ -236,3 +236,17 @@ def test_a_shard_that_kills_ray_actors_is_given_up(tmp_path, monkeypatch):
             actor._run_counted(shards.Shard(7, 1, []))
     with pytest.raises(TypevecError, match="4 workers died on shard 7"):
         actor._run_counted(shards.Shard(7, 1, []))
+
+
+def test_a_job_keeps_the_overlap_that_it_began_with(cli, tiny_model):
+    rng = random.Random(0)
+    rows = [{"text": sentence(rng, 200) + " end", "mention": "end"} for _ in range(6)]
+    job = ["embed", write_jsonl("in.jsonl", rows), "--model", tiny_model, "--shard-size", 5, "-o"]
+    cli(*job, "short/")
+    cli(*job, "long/", "--overlap", "long")
+    whole = contents("long")
+    assert (TypeVectors.load("short").to_numpy() != TypeVectors.load("long").to_numpy()).any()
+    sorted(Path("long").iterdir())[-1].unlink()
+    assert "another --overlap" in cli(*job, "long/", "--overlap", "short", status=1).stderr
+    cli(*job, "long/")
+    assert contents("long") == whole

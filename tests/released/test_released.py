@@ -111,6 +111,8 @@ def test_an_unfinished_job_goes_on_unless_its_answers_would_differ(cli):
         contents("embed-job").items() >= before.items() and len(TypeVectors.load("embed-job")) == 59
     )
     assert len({tuple(pq.read_schema(file).names) for file in Path("embed-job").iterdir()}) == 1
+    last = sorted(Path("embed-job").iterdir())[-1]
+    assert json.loads(pq.read_schema(last).metadata[b"job"])["settings"]["--overlap"] == "long"
     assert "it is redone" in cli("link", *common, "link-job/", "--kb", "kb").stderr
     cli("link", *common, "whole/", "--kb", "kb")
     assert pq.read_table("link-job").equals(pq.read_table("whole"))

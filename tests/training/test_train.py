@@ -61,7 +61,7 @@ def test_a_tiny_model_learns_from_scratch_and_runs_the_same_in_onnx_runtime(
 ):
     trained, write = [], Network.write
     monkeypatch.setattr(
-        Network, "write", lambda self, folder: trained.append(self) or write(self, folder)
+        Network, "write", lambda self, *more: trained.append(self) or write(self, *more)
     )
     data = write_jsonl("in.jsonl", task(600))
     log = cli(

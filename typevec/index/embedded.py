@@ -85,6 +85,12 @@ class Embedded:
     def _read(self, file: Path) -> Iterator[pa.RecordBatch]:
         with storage.reading(file, "file of vectors"):
             parquet = storage.open_parquet(file)
-            if parquet.schema_arrow.metadata != self._waiting.schema.metadata:
+            own = TypeVectors.from_arrow(parquet.schema_arrow.empty_table())
+            width = int(parquet.schema_arrow.metadata.get(b"ranks", 0))
+            if (own.origin, own.types, width) != (
+                self.sample.origin,
+                self.sample.types,
+                self.top_k,
+            ):
                 raise InputError(f"{file} was made by another model, or with other options")
             yield from parquet.iter_batches(8192)

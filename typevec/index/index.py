@@ -92,7 +92,7 @@ class Index:
         Checksums are read for a second, and then as the data is used. `verify` reads all at once.
         """
         index = cls._read(folder := Path(folder), verify)
-        if not any(part.is_outdated for part in index.catalogue.parts):
+        if not any(part.segment.is_outdated for part in index.catalogue.parts):
             return index
         if index.header.calibrations:
             log.warning(
@@ -106,7 +106,7 @@ class Index:
         log.info("Bringing %s to this release's format; nothing is embedded again", folder)
         with store.writing(folder):
             index = cls._read(folder, verify)  # another process may have done it meanwhile
-            if any(part.is_outdated for part in index.catalogue.parts):
+            if any(part.segment.is_outdated for part in index.catalogue.parts):
                 index.save(folder)
         return index
 
@@ -447,7 +447,7 @@ class Index:
         """The segments that are outdated, or that still hold the text of a removed entity."""
         parts = list(self.catalogue.parts)
         for at, part in enumerate(parts):
-            if part.is_outdated or len(part.dead) > part.segment.about.purged:
+            if part.segment.is_outdated or len(part.dead) > part.segment.about.purged:
                 rewrite = partial(rewrite_segment, old=part.segment, dead=part.dead)
                 parts[at] = Part(_written(folder, rewrite), part.dead)
                 self._set_parts(parts)

@@ -89,6 +89,11 @@ class Segment:
     def __len__(self) -> int:
         return self.about.rows
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its names are indexed as in the first format."""
+        return "forms.arrow" not in self.files
+
     def check(self, until: float = math.inf) -> None:
         for file in sorted(self.files.values(), key=lambda file: self.about.files[file.path.name]):
             file.check_all(until)

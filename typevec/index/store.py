@@ -65,11 +65,6 @@ class Part:
     def __len__(self) -> int:
         return len(self.segment) - len(self.dead)
 
-    @property
-    def is_outdated(self) -> bool:
-        """Whether its names are indexed as in the first format."""
-        return "forms.arrow" not in self.segment.files
-
 
 def read(folder: Path, thorough: bool = False) -> tuple[str, Header, list[Part]]:
     """The revision, header and parts. A writer may commit meanwhile, and then we start again."""

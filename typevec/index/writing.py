@@ -49,7 +49,7 @@ def write_segment(
     embedded, so that a bad row is met early. Without `embed`, it gets nothing that only context needs.
     """
     folder = _new_folder(parent)
-    zeros = np.zeros((rows := _write_text(folder, text, for_context=embed is not None), 1), "i4")
+    zeros = np.zeros((rows := _write_text(folder, text, with_keywords=embed is not None), 1), "i4")
     blank = [(UnitVectors(zeros, zeros, shape[0]), zeros[:, 0])]
     _write_vectors(folder, embed(rows, _stored_text(folder)) if embed else blank, rows, *shape)
     if rows > EXACT_UP_TO and embed:
@@ -79,8 +79,12 @@ def rewrite_segment(parent: Path, old: Segment, dead: np.ndarray) -> Segment:
             )
             yield whole.take(np.where(is_dead, len(batch), np.arange(len(batch))))
 
-    folder, about = _new_folder(parent), old.about
-    _write_text(folder, blanked())
+    folder, about, is_outdated = _new_folder(parent), old.about, old.is_outdated
+    _write_text(folder, blanked(), with_keywords=is_outdated)
+    if not is_outdated:
+        keywords = old.read("keywords").copy()
+        keywords[dead] = 0
+        _save(folder, {"keywords": keywords})
     gain = _write_names(folder, learn=about.wording_gain is None)
     attributes = _write_attributes(folder)
     shared = {
@@ -131,12 +135,12 @@ def description_keys(descriptions: pa.Array) -> np.ndarray:
     return np.where(lengths >= _TELLING, short_hashes(starts) | 2, lengths > 0).astype(np.uint32)
 
 
-def _write_text(folder: Path, text: Iterable[pa.RecordBatch], for_context: bool = True) -> int:
+def _write_text(folder: Path, text: Iterable[pa.RecordBatch], with_keywords: bool = True) -> int:
     labels, words, keys, waiting = [], [], [], TEXT.empty_table()
     with pq.ParquetWriter(folder / "entities.parquet", TEXT, compression="zstd") as writer:
         for batch in text:
             labels.append(batch.select(_LABELS.names).cast(_LABELS))
-            if for_context:
+            if with_keywords:
                 words.append(entity_keywords(batch["name"], batch["description"]))
             keys.append(description_keys(batch["description"]))
             waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch]).cast(TEXT)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, compress, groupby, islice, repeat
 from typing import Any
 
@@ -30,6 +29,7 @@ from typevec.names.keywords import entity_keywords
 from typevec.names.words import form_of
 from typevec.records import Entity, Item, Mention, as_candidates, refuse_surrogates
 from typevec.support.chunks import chunks
+from typevec.support.threads import computed_once
 from typevec.vectors import TypeVectors
 
 SECTION = 512  # mentions; those of a longer document are linked in sections, to bound memory
@@ -41,13 +41,11 @@ _LATER: Any = None
 def sections(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Neighbouring rows with one text and one sender are a document. Each section is linked by itself."""
     for _, document in groupby(rows, lambda row: (row.sender, row.document, text_of(row))):
-        first, second = next(document), next(document, None)
-        if second is None and len(first.items) < 2:  # as in any sheet
-            yield [first]
+        head = [*islice(rest := iter(document), 2)]
+        if len(head) == 1 and len(head[0].items) < 2:  # as in any sheet
+            yield head
             continue
-        parts = (
-            part for row in chain([first], filter(None, [second]), document) for part in _cut(row)
-        )
+        parts = (part for row in chain(head, rest) for part in _cut(row))
         yield from chunks(parts, lambda row: ("", weight_of(row)), repeat(SECTION))
 
 
@@ -149,21 +147,21 @@ class Batch:
     def __len__(self) -> int:
         return len(self.mentions)
 
-    @cached_property
+    @computed_once
     def given(self) -> np.ndarray:
         """Whether each mention came with its candidates."""
         return np.array([mention.candidates is not None for mention in self.mentions], bool)
 
-    @cached_property
+    @computed_once
     def in_table(self) -> np.ndarray:
         """Whether each is a name, whose context is a description or some cells."""
         return np.array([row.kind == "name" for row in self.rows for _ in row.items], bool)
 
-    @cached_property
+    @computed_once
     def has_context(self) -> np.ndarray:
         return self.around > _NO_CONTEXT
 
-    @cached_property
+    @computed_once
     def spelt_out(self) -> list[str]:
         """Each mention's words, with the abbreviations that its text defines written out."""
         spellings, text, defined = [mention.words for mention in self.mentions], None, {}
@@ -174,36 +172,36 @@ class Batch:
                 spellings[at] = expand(spellings[at], defined)
         return spellings
 
-    @cached_property
+    @computed_once
     def written(self) -> np.ndarray:
         return short_hashes(pa.array(self.spelt_out, pa.string()))
 
-    @cached_property
+    @computed_once
     def is_acronym(self) -> np.ndarray:
         return np.array([len(words) < 12 and words.isupper() for words in self.spelt_out], bool)
 
-    @cached_property
+    @computed_once
     def in_lower_case(self) -> np.ndarray:
         return np.array([*map(str.islower, self.spelt_out)], bool)
 
-    @cached_property
+    @computed_once
     def forms(self) -> list[str]:
         return [*map(form_of, self.spelt_out)]
 
-    @cached_property
+    @computed_once
     def name(self) -> np.ndarray:
         """Each mention's place in `names`, which has the distinct ones."""
         return numbered(pa.array(self.forms, pa.string()))[1].astype(np.int64)
 
-    @cached_property
+    @computed_once
     def names(self) -> Names:
         return Names([*dict.fromkeys(self.forms)])
 
-    @cached_property
+    @computed_once
     def nearby(self) -> dict[str, surroundings.Keywords]:
         return surroundings.nearby(self.mentions, self.has_context)
 
-    @cached_property
+    @computed_once
     def longer_names(self) -> np.ndarray:
         return surroundings.longer_names(self.forms, self.document)
 
@@ -220,7 +218,7 @@ class Batch:
         refuse_surrogates("".join(found))
         return pa.array(found, pa.string())
 
-    @cached_property
+    @computed_once
     def has_priors(self) -> bool:
         return self.catalogue.has_priors or any(own.attributes for own in self.inline)
 
@@ -239,7 +237,7 @@ class Batch:
             values[rows < 0] = self._inline_columns[name][~rows[rows < 0]]
         return values
 
-    @cached_property
+    @computed_once
     def _inline_columns(self) -> dict[str, np.ndarray]:
         text = to_text([*self.inline])
         attributes = text["attributes"]
@@ -269,11 +267,11 @@ class Batch:
             cosines[at] = pair_cosines(queries, query[at], self.inline_vectors[0], ~rows[at])
         return cosines
 
-    @cached_property
+    @computed_once
     def _topics(self) -> UnitVectors:
         return topics(self.queries, self.document, self.catalogue.k)
 
-    @cached_property
+    @computed_once
     def offered(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The given candidates: (mention, row, share of the prior). Those with one id are one."""
         inline_rows: dict[Entity | str, int] = {

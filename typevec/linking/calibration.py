@@ -21,16 +21,8 @@ from typevec.linking.linker import Linker, LinkOptions
 log = logging.getLogger(__name__)
 
 FEWEST_LABELS = 20
-_PULLS = (
-    30_000,
-    3000,
-    1000,
-    300,
-    100,
-    30,
-    10,
-    3,
-)  # toward no change; the strongest that will do is taken
+# Toward no change. The strongest that will do is taken.
+_PULLS = (30_000, 3000, 1000, 300, 100, 30, 10, 3)
 _ERRORS = 1.5  # standard errors, by which a weaker pull must be better
 _WHOLE_PARTS = 3.0  # a whole part moves so much more freely than one signal
 _FOLDS, _OWN_NAMES, _MOST_OWN_NAMES_LOST, _HISTORY = 5, 300, 0.05, 5
@@ -45,18 +37,18 @@ def calibrate(linker: Linker, rows: Iterable[Any]) -> dict[str, Any]:
     scale = np.array(
         [_WHOLE_PARTS if name.endswith((": part", ": applies")) else 1 for name in names]
     )
-    terms, held_out = terms * scale, []
-    for pull in _PULLS:
-        held_out.append(scores := np.zeros(len(terms)))
-        for fold in np.unique(folds):
-            own = folds[labelled.mention] == fold
-            weights = _fit(labelled.only(folds != fold), start[~own], terms[~own], pull)
+    terms, held_out = terms * scale.astype(np.float32), np.zeros((len(_PULLS), len(terms)))
+    for fold in np.unique(folds):
+        own, weights = folds[labelled.mention] == fold, np.zeros(len(names))
+        others = labelled.only(folds != fold), start[~own], terms[~own]
+        for scores, pull in zip(held_out, _PULLS, strict=True):
+            weights = _fit(*others, pull, weights)
             scores[own] = start[own] + terms[own] @ weights
     losses = np.array([labelled.slopes(scores)[0] for scores in held_out])
     excess = losses - losses[losses.sum(axis=1).argmin()]
     noise = _ERRORS * excess.std(axis=1) / np.sqrt(len(labelled))
     chosen = int(np.argmax(excess.mean(axis=1) <= noise))
-    weights = (_fit(labelled, start, terms, _PULLS[chosen]) * scale).round(5)
+    weights = (_fit(labelled, start, terms, _PULLS[chosen], 0 * weights) * scale).round(5)
     fitted = dict(zip(names, weights.tolist(), strict=True))
 
     before = labelled.is_right(labelled.scores(linker.ranker)).mean()
@@ -116,13 +108,15 @@ def _own_names(linker: Linker) -> Labelled:
     return Labelled.concatenate([*map(Labelled.of, linker.batches(named, LinkOptions()))])
 
 
-def _fit(labelled: Labelled, start: np.ndarray, terms: np.ndarray, pull: float) -> np.ndarray:
+def _fit(
+    labelled: Labelled, start: np.ndarray, terms: np.ndarray, pull: float, guess: np.ndarray
+) -> np.ndarray:
     from scipy.optimize import minimize
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        losses, slopes = labelled.slopes(start + terms @ weights)
-        return losses.sum() + pull * (weights @ weights) / 2, slopes @ terms + pull * weights
+        losses, slopes = labelled.slopes(start + terms @ weights.astype(np.float32))
+        gradient = slopes.astype(np.float32) @ terms + pull * weights
+        return losses.sum() + pull * (weights @ weights) / 2, gradient
 
-    return minimize(
-        loss, np.zeros(terms.shape[1]), jac=True, method="L-BFGS-B", options={"maxiter": 60}
-    ).x
+    options = {"maxiter": 60, "ftol": 1e-5}
+    return minimize(loss, guess, jac=True, method="L-BFGS-B", options=options).x

@@ -32,8 +32,11 @@ from typevec.linking.retrieval import for_cosine, retrieve
 from typevec.linking.signals.groups import measure
 from typevec.model.rules import Rules
 from typevec.support.chunks import chunks
+from typevec.support.processes import usable_cores
+from typevec.support.threads import mapped
 
 _MOST_AT_ONCE = 8192
+_THREADS = 2  # more would only wait for the interpreter
 _DECIDED = 40  # log-odds, which round to certainty
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
 
@@ -158,8 +161,11 @@ class Linker:
         """Links as Arrow tables, a batch at a time."""
         chosen = replace(self.options, **options)
         self.check_options(chosen)
-        batches = self.batches(rows, chosen)
-        tables = (with_keys(own.rows, self.table(own, chosen), kept or {}) for own in batches)
+        tables = mapped(
+            lambda batch: with_keys(batch.rows, self.table(batch, chosen), kept or {}),
+            self.batches(rows, chosen),
+            min(_THREADS, self.encoder.mentions.threads or usable_cores()),
+        )
         yield from by_document(tables) if chosen.by_document else tables
 
     def check(self, row: Row) -> Row:

@@ -1,6 +1,7 @@
 """Finds each mention's candidates, and of each the spelling that is most like the mention."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -171,10 +172,8 @@ def _near(batch: Batch, mentions: np.ndarray, favour: Favour, is_wide: bool) -> 
     order = np.argsort(keys := pair_keys(wanted[query], form))
     at = order[keys[order].searchsorted(pair_keys(by_name.mention, by_name["form"]))]
     by_name.columns["score"] = score[at]
-    if is_chosen:
-        found = _shortlists(batch, by_name, mentions, favour)
-    else:
-        found = _spread(batch, by_name, mentions)
+    spread = partial(_shortlists, favour=favour) if is_chosen else _spread
+    found = spread(batch, by_name, mentions)
     if loosely:  # as if the hidden entities were not there
         found = found.take(_is_allowed(batch, found))
         found = found.take(found["score"] >= least * found.greatest(found["score"]))

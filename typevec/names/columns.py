@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import sparse
 from typevec.names.words import MARKS, Kind, facts
 from typevec.support.arrays import bounds_of, ranges, sums
 from typevec.support.memo import Memo
+from typevec.support.threads import computed_once
 
 MOST_PIECES = 48  # of a name; the rest is not compared
 WHOLE_WORD = np.uint32(1)  # the bit that tells a word's feature from a trigram's
@@ -40,7 +41,7 @@ class Joined:
         buffers = [None, pa.py_buffer(self._offsets[bounds]), self._data]
         return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
 
-    @cached_property
+    @computed_once
     def _running(self) -> tuple[np.ndarray, np.ndarray]:
         content = np.frombuffer(self._data or b"", np.uint8, self._offsets[-1])
         size = 1 << len(content).bit_length()
@@ -95,17 +96,17 @@ class Vocabulary:
         self.features = short_hashes(self.stems) | WHOLE_WORD
         self.opens, self.closes, self.comma, self.possessive = (marks == at for at in range(4))
 
-    @cached_property
+    @computed_once
     def letters(self) -> pa.Array:
         """The words, with a number ended as in its stem."""
         numbers = pc.binary_join_element_wise(self.words, "|", "")
         return pc.if_else(pc.utf8_is_digit(self.words), numbers, pc.utf8_ltrim(self.words, "'"))
 
-    @cached_property
+    @computed_once
     def lengths(self) -> np.ndarray:
         return pc.utf8_length(self.words).to_numpy()
 
-    @cached_property
+    @computed_once
     def initials(self) -> pa.Array:
         """Empty for words such as `for` and `in`."""
         is_minor = (self.ranks >= 0) & (self.ranks < _MINOR_WORDS) & (self.lengths > 1)
@@ -163,7 +164,7 @@ class Names:
     def __len__(self) -> int:
         return len(self.forms)
 
-    @cached_property
+    @computed_once
     def kinds(self) -> np.ndarray:
         """Each token's Kind. A legal form is one only at the end, and after another word."""
         kinds = self.vocabulary.kinds[self.word]
@@ -175,7 +176,7 @@ class Names:
         )
         return np.where(at_end & ~self.in_code, kinds, kinds & ~np.uint8(Kind.LEGAL_FORM))
 
-    @cached_property
+    @computed_once
     def telling(self) -> np.ndarray:
         """The tokens that are no filler or legal form, or all those of a name that has no other."""
         telling = self.kinds & (Kind.FILLER | Kind.LEGAL_FORM) == 0
@@ -188,28 +189,28 @@ class Names:
             np.append(0, np.cumsum(kept))[self.bounds]
         )
 
-    @cached_property
+    @computed_once
     def letters(self) -> pa.Array:
         """Each name's words as they are, with nothing between them."""
         return self._joined(self.vocabulary.letters)
 
-    @cached_property
+    @computed_once
     def stems(self) -> pa.Array:
         """The same of its telling words' stems. Two names that share these count as one name."""
         return self._joined(self.vocabulary.stems, self.telling)
 
-    @cached_property
+    @computed_once
     def unqualified(self) -> pa.Array:
         """`stems`, without what stands in brackets."""
         return self._joined(self.vocabulary.stems, self.telling & ~self.bracketed)
 
-    @cached_property
+    @computed_once
     def heads(self) -> pa.Array:
         """`unqualified`, up to the first comma."""
         kept = self.telling & ~self.bracketed & ~self.after_comma
         return self._joined(self.vocabulary.stems, kept)
 
-    @cached_property
+    @computed_once
     def initials(self) -> pa.Array:
         kept = self.telling & ~self.bracketed & ~self.after_comma
         return self._joined(self.vocabulary.initials, kept)
@@ -220,7 +221,7 @@ class Names:
             self._keys[kind] = hashes(getattr(self, kind))
         return self._keys[kind]
 
-    @cached_property
+    @computed_once
     def _piece_texts(self) -> np.ndarray:
         vocabulary = self.vocabulary
         joined = Joined(vocabulary.words.take(self._part_word)).strings(self._part_bounds)
@@ -228,7 +229,7 @@ class Names:
         texts = pc.if_else(np.diff(self._part_bounds) > 1, joined, pc.utf8_rtrim(alone, "|"))
         return texts.to_numpy(zero_copy_only=False)
 
-    @cached_property
+    @computed_once
     def codes(self) -> tuple[np.ndarray, np.ndarray]:
         """The bounds of each name's codes, and their texts. A code is a long number, or has one."""
         is_number = self.vocabulary.kinds[self._part_word[self._part_bounds[:-1]]] & Kind.NUMBER > 0
@@ -240,7 +241,7 @@ class Names:
         bounds = np.append(0, np.cumsum(is_code))[self._piece_bounds]
         return bounds, self._piece_texts[self._piece[is_code]]
 
-    @cached_property
+    @computed_once
     def features(self) -> Features:
         """Each name's stems, and the character trigrams of its pieces. Word order has no part."""
         vocabulary, texts = self.vocabulary, self._piece_texts
