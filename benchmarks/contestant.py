@@ -70,6 +70,7 @@ class Typevec(Contestant):
             built_in if setup.one_pass else setup.folder / "typevec",
             device=device or setup.device,
             precision=precision,
+            overlap=setup.overlap,
             threads=setup.threads,
         )
 
@@ -120,9 +121,8 @@ class Measures:
             [(texts[text], *spans) for text, *spans in workload[part]]
             for part in ("rows", "tuning", "calibration")
         )
-        self.setup = Setup(
-            Path(workload["folder"]), workload["device"], workload["threads"], one_pass, calibration
-        )
+        place = Path(workload["folder"]), workload["device"], workload["threads"]
+        self.setup = Setup(*place, one_pass, calibration, workload.get("overlap", "short"))
         module, maker = ENTRIES[name].maker.split(":")
         make = getattr(importlib.import_module(module), maker)
         self.contestant: Contestant = make(self.setup, *ENTRIES[name].arguments)

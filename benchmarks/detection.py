@@ -1,4 +1,4 @@
-"""Finding names in plain text: exact spans beside the peers' stored answers, links, and speed.
+"""Finding names in plain text: exact spans beside the peers' stored answers, and links.
 
 python benchmarks/detection.py DATA WORK --other PYTHON      (after entities.py)
 
@@ -32,7 +32,7 @@ def scores(right: int, found: int, recalled: int, wanted: int) -> Json:
 
 
 def span_scores(rows: list[Json], answers: list[list[Span]]) -> Json:
-    """As DATA/README.md says."""
+    """As DATA.md says."""
     counts = [0, 0, 0, 0]
     for row, answer in zip(rows, answers, strict=True):
         low, high = row.get("scored", (0, len(row["text"])))
@@ -96,36 +96,35 @@ def documents(rows: list[Json]) -> list[Json]:
     return [{"text": text, "mentions": own} for text, own in texts.items()]
 
 
-def run(verb: str, rows: list[Json], *more: object) -> tuple[list[list[Json]], float, float]:
-    """Each document's results, the seconds and the peak memory."""
+def run(verb: str, rows: list[Json], *more: object) -> list[list[Json]]:
+    """Each document's results."""
     path = write_rows(
         folder / "in.jsonl", ({"id": at, "text": r["text"]} for at, r in enumerate(rows))
     )
-    seconds, peak = command(
-        "-m", "typevec", verb, path, "-o", folder / "out.jsonl", *more, python=python
-    )
+    command("-m", "typevec", verb, path, "-o", folder / "out.jsonl", *more, python=python)
     results: list[list[Json]] = [[] for _ in rows]
     for result in read_rows(folder / "out.jsonl"):
         results[int(result["id"])].append(result)
-    return results, seconds, peak
+    return results
 
 
-def measure(index: Path, has_tagger: bool) -> Json:
+def measure(index: Path, has_tagger: bool, *model: str) -> Json:
     results, ways = {}, {"with Wikipedia": ("link", "--kb", index, "--top", 1)}
     ways |= {"with no knowledge base": ("embed", "--top-k", 1)} if has_tagger else {}
     for name, rows in tests.items():
         for way, (verb, *more) in ways.items():
-            answers = [[(r["start"], r["end"]) for r in own] for own in run(verb, rows, *more)[0]]
+            answers = [
+                [(r["start"], r["end"]) for r in own] for own in run(verb, rows, *more, *model)
+            ]
             results[f"{name}, {way}"] = span_scores(rows, answers)
-    answers, seconds, _ = run("link", news, "--kb", index)
+    answers = run("link", news, "--kb", index, *model)
     results["news, links"] = link_scores(news, answers, wikipedia, same_entities(args.data), True)
-    results["news, words a second"] = sum(len(row["text"].split()) for row in news) / seconds
     for name, (rows, entities) in terms.items():
         if not (own := args.work / f"{index.name}-{name}").exists():
             command("-m", "typevec", "index", "build", entities, "-o", own, python=python)
         known = {entity["id"] for entity in read_rows(entities)}
         results[f"{name}, links"] = link_scores(
-            rows, run("link", rows, "--kb", own)[0], known, {}, False
+            rows, run("link", rows, "--kb", own, *model), known, {}, False
         )
     return results
 
@@ -158,6 +157,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder, python = Path(scratch), sys.executable
         results["typevec"] = measure(args.work / "index", True)
+        results["fast"] = measure(args.work / "index", True, "--model", "fast")
         passages = read_rows(args.data / "wikipedia/passages.jsonl.gz")
         book = "\n\n".join(row["text"] for row in passages[:40_000])
         for size in map(int, filter(None, args.megabytes.split(","))):

@@ -110,9 +110,26 @@ results["pooled_calibration_error"] = {
     h: summarise(f)["calibration_error"] for h, f in pooled.items()
 }
 
-same = {}
+results["fast"], fast = {}, Encoder.for_index(linker.index, "fast", device="cpu")
+
+
+def compare(name: str, rows: list[Json], *linkers: Linker) -> None:
+    """The built-in model's accuracy and the fast one's."""
+    found = [linked(own, rows) for own in linkers]
+    results["fast"][name] = {h: [summarise(f[h])["accuracy"] for f in found] for h in pooled}
+
+
+for name in WIKIPEDIA_SETS:
+    compare(name, linking_set(args.data, name), linker, Linker(fast, linker.index))
+news = read_rows(args.data / "news/current-events-dev.jsonl.gz")
+for row in news:
+    row["mentions"] = [m for m in row["mentions"] if row["text"][m["start"]].isupper()]
+compare("news", news, linker, Linker(fast, linker.index))
+
+same, fast = {}, Encoder.load("fast", device="cpu")
 rows, inline = linking_set(args.data, "candidates"), Linker(encoder)
 results["candidates"] = figures(parts := linked(inline, rows))
+compare("candidates", rows, inline, Linker(fast))
 results["candidates"]["other"] = args.other and by_other(rows, parts["all"])
 results["candidates, cosine alone"] = figures(linked(Linker(encoder, cosine_only=True), rows))
 results["candidates, cosine and prior, all"] = with_prior(inline, rows)
@@ -123,6 +140,7 @@ index = Index.build(Source(entities, "entities").entities(), encoder)
 ranker = Ranker.load(args.work / "rankers/phenotypes")  # it has seen no medical catalogue
 diseases = linked(Linker(encoder, index, ranker=ranker), rows)
 results["diseases"] = figures(diseases)
+compare("diseases", rows, *(Linker(own, index, ranker=ranker) for own in (encoder, fast)))
 results["diseases"]["other"] = args.other and by_other(rows, diseases["all"], "--kb", entities)
 always, baseline = (
     linked(Linker(encoder, index, ranker=ranker, min_confidence=0), rows),

@@ -1,4 +1,4 @@
-"""The suite's tables and plot, from its raw results, into docs/speed.md.
+"""The suite's tables and plot, from its raw results, into PEERS.md.
 
 python benchmarks/report.py benchmarks/results/suite-cpu.json
 
@@ -15,7 +15,8 @@ from common import Json, arguments
 from typevec.benchmark import timing
 from typevec.support import storage
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+HERE = Path(__file__).resolve().parent
+DOCS = HERE.parent / "docs"
 
 
 def figures(workload: Json) -> list[Json]:
@@ -83,16 +84,6 @@ def _section(workload: Json, relative: bool) -> str:
 def tables(results: Json) -> str:
     relative = results["device"] == "cpu"
     parts = [_section(workload, relative) for workload in results["workloads"].values()]
-    if linking := results.get("linking"):
-        rates = {name: linking["rows"] / np.median(s) for name, s in linking["seconds"].items()}
-        unit = rates["embed"] if relative else 1
-        about = (
-            f"{linking['rows']:,} mentions in Wikipedia's passages, against {linking['entities']:,} "
-            "entities, from a file to Parquet shards, start-up included. Every name there is an "
-            "alias, which spares the linker some searches."
-        )
-        cells = [[f"`{name}`", _number(rate / unit)] for name, rate in rates.items()]
-        parts.append(f"### Commands\n\n{about}\n\n{table(['', 'rate'], cells)}")
     return "\n".join(parts)
 
 
@@ -122,13 +113,13 @@ def plot(results: Json, path: Path) -> None:
 
 def write(raw: Path) -> None:
     stored = json.loads(raw.read_text())
-    results, machine, page = stored["results"], stored["machine"], DOCS / "speed.md"
+    results, machine, page = stored["results"], stored["machine"], HERE / "PEERS.md"
     device = results["device"]
-    plot(results, DOCS / f"speed-{device}.png")
+    plot(results, HERE / f"results/suite-{device}.png")
     hardware = ", ".join([*machine["gpus"][:1], machine["cpu"], *machine["cpu_features"]])
     body = (
         f"On {hardware}; {results['threads']} threads.\n\n"
-        f"![Each contestant's rate](speed-{device}.png)\n\n{tables(results)}"
+        f"![Each contestant's rate](results/suite-{device}.png)\n\n{tables(results)}"
     )
     fill(page, device, body)
 

@@ -173,5 +173,5 @@ axes.set(
     title=f"{len(index):,} entities",
 )
 axes.legend()
-figure.savefig(Path(__file__).parents[1] / "docs/search.png", dpi=110)
+figure.savefig(Path(__file__).parent / "results/search.png", dpi=110)
 record("search", {"points": points, "tenfold": tenfold(Index.load(args.work / "index"), vectors)})

@@ -1,6 +1,6 @@
 """typevec against its peers: throughput, latency, peak memory, cold start and parity.
 
-python benchmarks/suite.py DATA WORK [--device cuda] [--kb WORK/index]
+python benchmarks/suite.py DATA WORK [--device cuda]
 
 It writes results/suite-DEVICE.json, and then runs report.py on that. WORK keeps the models, each
 process's log, and an environment for the peers that need Optimum, which pip fills on the first run.
@@ -20,20 +20,19 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
 import report
 import workloads
-from common import Json, arguments, record, typevec
+from common import Json, arguments, record
 from contestant import ENTRIES, REFERENCE, cosines, shared_texts
 
-from typevec import Encoder, Index, Mention
+from typevec import Encoder, Mention
 from typevec.benchmark import timing
-from typevec.support import storage
 from typevec.support.processes import usable_cores
 
 HERE = Path(__file__).resolve().parent
 ROUNDS = 5
 PARITY_ROWS = 200
+OVERLAP = "long"  # the windows that the peers copy
 _MORE_CALLS = {1: 10, 8: 3, 64: 1}  # than a workload gives for its largest batch
 
 
@@ -91,7 +90,11 @@ def write_workload(key: str, workload: workloads.Workload) -> tuple[Path, list[w
         + workloads.paragraphs(args.data, True)[-100:],
     }
     folder = workloads.model_folder(workload.model, args.work.resolve(), args.device)
-    content = shared_texts(parts) | {"folder": str(folder), "device": args.device}
+    content = shared_texts(parts) | {
+        "folder": str(folder),
+        "device": args.device,
+        "overlap": OVERLAP,
+    }
     path = args.work.resolve() / f"{key}.json"
     path.write_text(json.dumps(content | {"threads": args.threads}))
     # A cold start reads one row, and not all of them.
@@ -162,7 +165,7 @@ def measure(key: str, workload: workloads.Workload) -> Json:
 
 
 def tokens_a_row(workload: workloads.Workload, rows: list[workloads.Row]) -> Json:
-    sequencer = Encoder.load(device="cpu").mentions.graphs.sequencer
+    sequencer = Encoder.load(device="cpu", overlap=OVERLAP).mentions.graphs.sequencer
     parts = [part for t, start, end, left, right in rows for part in (t[start:end], t[left:right])]
     tokens = {"pair": sum(map(len, sequencer.tokenizer.ids(parts))) / len(rows) + 3}
     if workload.documents:
@@ -170,29 +173,9 @@ def tokens_a_row(workload: workloads.Workload, rows: list[workloads.Row]) -> Jso
     return tokens
 
 
-def linking(kb: Path) -> Json:
-    """Whole commands of typevec alone, start-up included, on Wikipedia's passages."""
-    limit = round((4000 if args.device == "cpu" else 206_522) * args.scale)
-    output = args.work / "links"
-    options = [args.data / "wikipedia/passages.jsonl.gz", "--limit", limit, "-o", f"{output}/"]
-    options += ["--device", args.device]
-    lines = {
-        "embed": ["embed"],
-        f"embed --workers {min(4, args.threads)}": ["embed", "--workers", min(4, args.threads)],
-        "link": ["link", "--kb", kb],
-        f"link --workers {args.threads}": ["link", "--kb", kb, "--workers", args.threads],
-    }
-    times: Json = {name: [] for name in lines}
-    for name in 3 * list(lines):
-        storage.remove(output)
-        times[name].append(typevec(*lines[name], *options)[0])
-    rows = sum(pq.read_metadata(shard).num_rows for shard in output.glob("*.parquet"))
-    return {"entities": len(Index.load(kb)), "rows": rows, "seconds": times}
-
-
 args = arguments(
     __doc__, "data", "work", device="cpu", threads=usable_cores(), scale=1.0,
-    kb="", only="", workloads="", shapes="",
+    only="", workloads="", shapes="",
 )  # fmt: skip
 args.work.mkdir(parents=True, exist_ok=True)
 chosen = workloads.WORKLOADS[args.shapes or args.device]
@@ -201,8 +184,6 @@ results: Json = {
     "threads": args.threads,
     "workloads": {k: measure(k, w) for k, w in chosen.items() if re.search(args.workloads, k)},
 }
-if args.kb:
-    results["linking"] = linking(Path(args.kb))
 if args.only or args.workloads or args.shapes or args.scale != 1:
     print(report.tables(json.loads(json.dumps(results, default=float))))
 else:

@@ -23,6 +23,7 @@ class Setup:
     threads: int
     one_pass: bool
     calibration: Sequence[Row]
+    overlap: str = "short"  # of typevec's windows
 
     @property
     def checkpoint(self) -> Path:

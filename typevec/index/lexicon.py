@@ -141,9 +141,10 @@ class Lexicon:
     def with_keys(self, keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The forms that have each key, the best known first: (place in `keys`, form)."""
         known = self._read("keys")
-        first = known.searchsorted(keys)
-        owner, at = ranges(first, np.minimum(known.searchsorted(keys, "right"), first + most))
-        return owner, self._read("key_forms")[at].astype(np.int64)
+        found = np.flatnonzero((first := places(keys, known)) >= 0)
+        first, end = first[found], known.searchsorted(keys[found], "right")
+        owner, at = ranges(first, np.minimum(end, first + most))
+        return found[owner], self._read("key_forms")[at].astype(np.int64)
 
     def spellings(self, forms: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The commonest SPELLINGs of each form: (place in `forms`, spelling)."""
