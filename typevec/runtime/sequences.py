@@ -122,7 +122,7 @@ class Sequencer:
             return left, np.minimum(left + self.width, size)
         inner = np.maximum(1, size - 2 * margin)  # as few windows as cover it, and of one length
         count = -(-inner // stride)
-        number = np.clip((first - margin) * count // inner, 0, count - 1)
+        number = np.clip(((first - margin + 1) * count - 1) // inner, 0, count - 1)
         right = (number + 1) * inner // count + 2 * margin
         return number * inner // count, np.minimum(right, size)
 
