@@ -20,6 +20,29 @@ _SHORT_TAIL, _QUALIFIED_FORMS = re.compile(r", ([A-Z]{2,3})(?![\w.-]\w|\w)"), 20
 _EVERYDAY_WORDS, _BROAD, _SAMPLE = 2000, 0.25, 500
 
 
+class _Hits:
+    """The runs of a text's words, from `first` to `end`, that some of the `spellings` match."""
+
+    def __init__(self, catalogue: Catalogue, text: Text) -> None:
+        first, end, keys = text.spans()
+        keys, key = np.unique(keys, return_inverse=True)
+        at, forms = catalogue.with_keys(keys, _FORMS)
+        owner, self.spellings = catalogue.spellings(forms, _SPELLINGS)
+        self.text, self._owner, self._keys = text, at[owner], len(keys)
+        is_found = np.bincount(self._owner, minlength=len(keys))[key] > 0
+        spans, self._span = np.unique(((first << 32) + end)[is_found], return_inverse=True)
+        self.first, self.end, self._key = spans >> 32, spans & 0xFFFFFFFF, key[is_found]
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Over each run's spellings."""
+        by_key = np.bincount(self._owner, values, self._keys)
+        return greatest(self._span, by_key[self._key], len(self.first))
+
+    def words(self, flags: np.ndarray) -> np.ndarray:
+        """How many of each run's words have the flag."""
+        return (running := bounds_of(flags))[self.end] - running[self.first]
+
+
 class Lookup:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
@@ -43,23 +66,13 @@ class Lookup:
         )
 
     def __call__(self, characters: Characters) -> Matches:
-        text = Text(characters)
-        first, end, keys = text.spans()
-        keys, key = np.unique(keys, return_inverse=True)
-        at, forms = self.catalogue.with_keys(keys, _FORMS)
-        owner, spellings = self.catalogue.spellings(forms, _SPELLINGS)
-        is_found = np.bincount(owner := at[owner], minlength=len(keys))[key] > 0
-        spans, span = np.unique(((first << 32) + end)[is_found], return_inverse=True)
-        first, end, key = spans >> 32, spans & 0xFFFFFFFF, key[is_found]
-        starts, ends = text.starts[first], text.ends[end - 1]
+        hits = _Hits(self.catalogue, Text(characters))
+        return self._with_qualifiers(characters, self._judged(characters, hits))
 
-        def total(values: np.ndarray) -> np.ndarray:
-            """Over each span's spellings."""
-            return greatest(span, np.bincount(owner, values, len(keys))[key], len(spans))
-
-        def words(flags: np.ndarray) -> np.ndarray:
-            return (running := bounds_of(flags))[end] - running[first]
-
+    def _judged(self, characters: Characters, hits: _Hits) -> Matches:
+        """Those whose letter case fits, each with what its way of writing says."""
+        text, first, end, spellings = hits.text, hits.first, hits.end, hits.spellings
+        starts, ends, total, words = text.starts[first], text.ends[end - 1], hits.total, hits.words
         rank, counts = text.vocabulary.ranks[text.word], spellings["count"]
         is_common = words((rank < 0) & text.is_spelt) + words(text.is_in_code) == 0
         is_minor = words((rank < 0) | (rank >= FUNCTION_WORDS)) == 0
@@ -101,8 +114,7 @@ class Lookup:
         starts -= characters.among(".", starts - 1) & characters.among(" \n(", starts - 2)  # .NET
         ends += characters.among(".", ends) & characters.among(".", ends - 2)  # D.C.
         flags = is_term, is_rare, is_marked, is_whole
-        found = Matches(starts, ends, bonus, *flags).take(fits)
-        return self._with_qualifiers(characters, found)
+        return Matches(starts, ends, bonus, *flags).take(fits)
 
     def _with_qualifiers(self, characters: Characters, found: Matches) -> Matches:
         """`Paris, TX` is one name where an entity is called `Paris, Texas`."""
