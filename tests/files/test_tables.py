@@ -2,6 +2,8 @@
 
 import datetime
 import random
+import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import read_csv, read_jsonl
+from support import EXAMPLES, read_csv, read_jsonl
 
 from typevec import Index
 from typevec.errors import InputError
@@ -216,3 +218,16 @@ def test_a_folder_is_looked_at_once_a_file(tmp_path, monkeypatch):
     calls, stat = [], Path.stat
     monkeypatch.setattr(Path, "stat", lambda path, **how: calls.append(path) or stat(path, **how))
     assert len(names(tmp_path)) == 200 and len(calls) < 200 * 15
+
+
+def test_nanoseconds_come_back_whole_from_a_new_process(kb, tmp_path):
+    when = pa.array([1_600_000_000_123_456_789], pa.timestamp("ns"))
+    pq.write_table(pa.table({"name": ["Paris"], "when": when}), rows := tmp_path / "in.parquet")
+    line = ["link", rows, "--kb", kb, "-o", output := tmp_path / "out.parquet"]
+    subprocess.run([sys.executable, "-m", "typevec", *line], check=True, capture_output=True)
+    assert pq.read_table(output)["when"].combine_chunks() == when
+
+
+def test_an_option_that_the_knowledge_base_has_no_use_for_gets_no_notice(cli):
+    orders, towns = EXAMPLES / "orders.csv", EXAMPLES / "towns.csv"
+    assert "--kb-column" not in cli("link", orders, "--kb", towns, "--column", "name=town").stderr

@@ -61,6 +61,11 @@ def test_a_shallow_copy_learns_the_vectors_and_reads_its_teachers_index(cli, dee
     with pytest.raises(TypevecError, match="different models"):
         Linker(Encoder.load("fast"), index)
 
+    Index.build([*index], copy, folder="kb")
+    Path("copy").rename("moved")
+    index = Index.load("kb")
+    assert len(Linker(Encoder.for_index(index, deep), index).link(unseen)) == 100
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from typevec.cli import paths
+from typevec.errors import InputError
 from typevec.support.processes import keep_pandas_out
 
 if TYPE_CHECKING:
@@ -228,16 +229,26 @@ def _knowledge_base(kb: Path | None, **values: Any) -> "KnowledgeBase | None":
     from typevec.files.source import ReadOptions
     from typevec.jobs.building import KnowledgeBase
 
-    reading = _reading(**{name.removeprefix("kb_"): value for name, value in values.items()})
+    reading = _reading(**(own := {name.removeprefix("kb_"): v for name, v in values.items()}))
     found = KnowledgeBase(kb, reading) if kb else None
     if reading != ReadOptions() and (found is None or found.is_index):
         raise click.UsageError("the --kb-... options are for a file of entities that --kb names")
     given = click.get_current_context().params
     for name in ("column", "context_columns") if found and not found.is_index else ():
-        if given.get(name) and not values[f"kb_{name}"]:
+        if given.get(name) and not own[name] and _would_read(kb, own | {name: given[name]}):
             flag = name.replace("_", "-")
             log.info("--%s is for the input alone; %s takes --kb-%s", flag, kb, flag)
     return found
+
+
+def _would_read(kb: Any, values: dict[str, Any]) -> bool:
+    """Whether a file of entities has the columns that these options name."""
+    from typevec.files.source import Source
+
+    try:
+        return kb.is_file() and bool(Source(kb, "entities", _reading(**values)))
+    except InputError:
+        return False
 
 
 kb_option = bundle(

@@ -135,7 +135,9 @@ def _run(
             sharded = _is_folder(output)
             status = run_job(task, source, Path(output), job, sharded=sharded, report=report)
         elif (job.workers or 1) > 1 or job.ray or "," in task.models.device:
-            raise click.UsageError("several workers or devices need -o, and cannot write --dense")
+            raise click.UsageError(
+                "several workers or devices " + ("cannot write --dense" if dense else "need -o")
+            )
         else:
             path = Path(output) if output and dense else None
             worker = task.open()

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
@@ -13,7 +13,7 @@ import numpy as np
 from typevec.detection.finder import Finder, Lookup, Marked
 from typevec.errors import InputError, ModelError
 from typevec.export.cache import Graphs
-from typevec.export.sources import lasting, load_model
+from typevec.export.sources import lasting, load_model, locate
 from typevec.files.memory import as_rows, is_frame, item_chunks, row_chunks
 from typevec.files.rows import Row
 from typevec.model.folder import BUILT_IN, Model, Overlap
@@ -152,7 +152,10 @@ class Encoder:
         entity_model: StrPath | None = None,
         **options: Any,
     ) -> "Encoder":
-        """Load an index's models and mask. Name a model only if it has moved, or is a shallow copy."""
+        """Load an index's models and mask. Name a model only if it has moved, or is a shallow copy.
+
+        Entities are read by the index's own model even so.
+        """
         own, for_entities = index.models
         if model and not for_entities:
             given, origin = load_model(model), index.origin
@@ -160,7 +163,8 @@ class Encoder:
                 given.stands_for,
                 given.fingerprint,
             ):
-                for_entities = own or BUILT_IN  # the entities' vectors stay those of one model
+                with suppress(ModelError):  # if it has gone, linking can do without it
+                    for_entities = locate(own) and (own or BUILT_IN)
         encoder = cls.load(model or own, entity_model=entity_model or for_entities, **options)
         return index.fit_encoder(encoder)
 

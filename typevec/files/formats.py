@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -117,11 +118,15 @@ def _json_row(line: str) -> Any:
         return orjson.loads(line)
     except orjson.JSONDecodeError as error:
         cause = "JSON has no NaN; write null" if line.startswith("NaN", error.pos) else error.msg
+        cause += "; if this is no JSON, pass --format" * (error.pos == 0)
         return InputError(f"broken JSON at character {error.pos + 1}: {cause}", line.rstrip())
 
 
 def _parquet(file: IO[bytes]) -> Content:
     parquet = storage.open_parquet(file)
+    if any("[ns" in str(kind) for kind in parquet.schema_arrow.types):
+        with suppress(ImportError):  # only pandas has nanoseconds, and this makes Arrow look for it
+            pa.array([]).to_pandas()
     batches = parquet.iter_batches(1024, use_threads=False)
     columns = {column.name: column.type for column in parquet.schema_arrow}
     rows = enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)

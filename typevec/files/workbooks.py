@@ -237,8 +237,8 @@ def _fill(book: Any, rows: Iterable[Sequence[Any]]) -> None:
             text, kind = own["text"], own["kind"]
             if number >= _ROWS or len(row) > _COLUMNS or len(text or "") > _CHARACTERS:
                 raise InputError(
-                    f"row {number + 1} does not fit Excel's {_ROWS:,} rows, {_COLUMNS:,} "
-                    f"columns and {_CHARACTERS:,} characters a cell; write .csv or .parquet"
+                    f"row {number + 1}, column {column + 1} does not fit Excel's {_ROWS:,} rows, "
+                    f"{_COLUMNS:,} columns and {_CHARACTERS:,} characters a cell; write .csv or .parquet"
                 )
             if own["format"] not in styles:
                 styles[own["format"]] = book.add_format({"num_format": own["format"]})

@@ -77,6 +77,11 @@ class Index:
         top_k = embedded.top_k if embedded else encoder.top_k
         index = cls(Header(encoder.origin, *sources, top_k, exact, encoder.types, encoder.mask))
         if embedded and (made := embedded.sample.origin):
+            if made.entity_model != encoder.origin.entity_model:
+                raise ModelError(
+                    f"the vectors in {vectors} and this build come from different models; "
+                    "pass the --model that embedded them"
+                )
             index._check(made, f"the vectors in {vectors}", "entity_model")
         if folder is None:
             index._append(entities, embedded or encoder, progress)
@@ -341,7 +346,8 @@ class Index:
             models = " and ".join(dict.fromkeys(s or "the built-in model" for s in sources))
             raise ModelError(
                 f"the index and {what} come from different models. The index needs {models}, "
-                "as it was at the build; `typevec index reembed` moves it to another"
+                "as it was at the build: `Encoder.for_index(index)` loads that, and "
+                "`typevec index reembed` moves the index to another"
             )
         if origin.mask != own.mask:
             raise ModelError(
