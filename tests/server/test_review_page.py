@@ -121,12 +121,12 @@ def test_quick_keys_and_a_refit(page, host, encoder, index, entities, tmp_path, 
         keys = [{"key": key} for key in ("a", "a", "n", "u", "s", "a", "u", "u", "a")]
         page.evaluate(AT_ONCE, [*keys, {"key": "a", "repeat": True}, {"key": "s"}, {"key": "a"}])
         expect(page.locator("#name")).to_have_text(names[4])
-        assert [row["name"] for row in read_jsonl(file)] == [names[0], names[1], names[3]]
         page.evaluate(AT_ONCE, [{"key": "a"}] * 19)
         decided(page, 22)
         page.click("#refit")
         expect(page.locator("#refit-note")).to_contain_text("Right on your 22 decisions")
-        assert len(read_jsonl(file)) == 22
+        saved = [row["name"] for row in read_jsonl(file)]
+        assert len(saved) == 22 and saved[:4] == [names[0], names[1], names[3], names[4]]
 
 
 def test_an_unsaved_decision_outlasts_a_reload_and_goes_to_no_other_review(

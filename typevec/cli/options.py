@@ -52,6 +52,8 @@ def guarded(command: click.Command) -> click.Command:
             beside = Path(output).resolve() if output and output != "-" else Path("typevec")
             values["rejects"] = rejects_beside(beside)
         paths.check(ctx)
+        if "format" in values and not values.get("ray") and not paths.may_read_parquet(ctx):
+            keep_pandas_out()
         return run(**values)
 
     command.callback = checked
@@ -154,7 +156,6 @@ def _reading(
     from typevec.files.source import ReadOptions
     from typevec.records import spelling
 
-    keep_pandas_out()
     columns = {}
     for pair in column:
         field, equals, name = pair.partition("=")

@@ -18,8 +18,8 @@ class Written(click.Path):
     """The type of a parameter that is written. Any other `click.Path` is read."""
 
 
-def check(ctx: click.Context) -> None:
-    """Refuse a command that would destroy one of its inputs, another output, an index or a model."""
+def _named(ctx: click.Context) -> tuple[list[Path], list[Path]]:
+    """The paths that a command reads, and those that it writes."""
     read: list[Path] = []
     written: list[Path] = []
     for param in ctx.command.params:
@@ -28,6 +28,25 @@ def check(ctx: click.Context) -> None:
             values = value if isinstance(value, tuple) else [value]
             paths = (Path(own).expanduser() for own in values if own and str(own) != "-")
             (written if isinstance(param.type, Written) else read).extend(paths)
+    return read, written
+
+
+def may_read_parquet(ctx: click.Context) -> bool:
+    from typevec.files.formats import split_extension
+    from typevec.model.folder import NAMED
+
+    def may_hold_it(path: Path) -> bool:
+        if path.is_file():
+            return split_extension(path)[0] == "parquet"
+        return not (_holds(path, "index") or _holds(path, "model") or str(path) in NAMED)
+
+    formats = [value for name, value in ctx.params.items() if name.endswith("format")]
+    return "parquet" in formats or any(map(may_hold_it, _named(ctx)[0]))
+
+
+def check(ctx: click.Context) -> None:
+    """Refuse a command that would destroy one of its inputs, another output, an index or a model."""
+    read, written = _named(ctx)
     for first, second in permutations(written, 2):
         if second.resolve().is_relative_to(first.resolve()) or _identity(first) == _identity(
             second

@@ -6,7 +6,6 @@ import gzip
 import io
 import lzma
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -124,9 +123,6 @@ def _json_row(line: str) -> Any:
 
 def _parquet(file: IO[bytes]) -> Content:
     parquet = storage.open_parquet(file)
-    if any("[ns" in str(kind) for kind in parquet.schema_arrow.types):
-        with suppress(ImportError):  # only pandas has nanoseconds, and this makes Arrow look for it
-            pa.array([]).to_pandas()
     batches = parquet.iter_batches(1024, use_threads=False)
     columns = {column.name: column.type for column in parquet.schema_arrow}
     rows = enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)

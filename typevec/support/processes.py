@@ -69,11 +69,14 @@ class _NoPandas:
 
 
 def keep_pandas_out() -> None:
-    """Arrow imports pandas to ask whether a list is a frame, which takes a tenth of a second."""
+    """Arrow imports pandas to ask whether a list is a frame, which takes a tenth of a second.
+
+    Afterwards it cannot turn nanoseconds, which Parquet may hold, into Python's values and back.
+    """
     import pyarrow as pa
 
     sys.meta_path.insert(0, finder := _NoPandas())
     try:
-        pa.array([])  # it asks only once, unless it is told to make a frame
+        pa.array([])  # it asks only once
     finally:
         sys.meta_path.remove(finder)
