@@ -8,6 +8,7 @@
 import argparse
 import logging
 import random
+import re
 from pathlib import Path
 
 import orjson
@@ -22,7 +23,8 @@ from typevec.training.settings import Settings
 from typevec.training.tagging import fit_tagger, read_steps
 from typevec.training.trainer import Machine, train
 
-PASSAGES, ENTITIES, SHORTENED, TAGGER_EPOCHS = 70_000, 25_000, 0.15, 3
+PASSAGES, ENTITIES, EXCERPTS, SHORTENED, TAGGER_EPOCHS = 70_000, 25_000, 70_000, 0.15, 3
+CAPITALISED = re.compile(r"\b[A-Z]\w+(?: [A-Z]\w+)*")
 INFORMAL = ("tweets-btc", "tweets-wnut", "web-ewt")
 
 
@@ -40,9 +42,7 @@ def shortened(row: Json, rng: random.Random) -> Json:
     return {"text": text + row["text"][done:], "mentions": mentions}
 
 
-def lessons(data: Path) -> dict[str, list[Json]]:
-    rng = random.Random(0)
-    passages = [row for row in read(data / "wikipedia/passages.jsonl.gz") if row["mentions"]]
+def first_lessons(data: Path, passages: list[Json], rng: random.Random) -> dict[str, list[Json]]:
     texts = rng.sample(passages, PASSAGES)
     for name in ("current-events", "wikinews", "gum", "questions"):
         texts += read(data / f"news/{name}-train.jsonl.gz")
@@ -56,15 +56,49 @@ def lessons(data: Path) -> dict[str, list[Json]]:
     }
 
 
-def distil(data: Path, work: Path) -> None:
-    files = []
-    for name, rows in lessons(data).items():
-        files.append(work / f"fast-{name}.jsonl")
-        files[-1].write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
-    entities = str(data / "wikipedia/entities.jsonl.gz")
-    how = {"epochs": 1, "batch_size": 96, "rival_weight": 10, "skip_bad": True}
-    settings = Settings([*map(str, files)], entities, model="built-in", layers=3, **how)
-    train(settings, work / "fast", Machine(precision="bf16"), reject=print)
+def excerpt(row: Json, reach: int, rng: random.Random) -> Json:
+    """The words around one mention, in which every run of capitalised words is a mention too."""
+    text, middle = row["text"], rng.choice(row["mentions"] or [{"start": 0, "end": reach}])
+    start = text.rfind(" ", 0, max(0, middle["start"] - reach)) + 1
+    end = f"{text} ".find(" ", min(len(text), middle["end"] + reach))
+    mentions = [own for own in row["mentions"] if start <= own["start"] and own["end"] <= end]
+    for found in CAPITALISED.finditer(text, start, end):
+        if not any(own["start"] < found.end() and found.start() < own["end"] for own in mentions):
+            mentions.append({"start": found.start(), "end": found.end()})
+    moved = [own | {"start": own["start"] - start, "end": own["end"] - start} for own in mentions]
+    return {"text": text[start:end], "mentions": moved}
+
+
+def second_lessons(data: Path, passages: list[Json], rng: random.Random) -> dict[str, list[Json]]:
+    """Short texts that are full of names teach more for each token."""
+    entities = rng.sample(read(data / "wikipedia/entities.jsonl.gz"), EXCERPTS)
+    texts = rng.sample(passages, EXCERPTS)
+    texts += [{"text": own["description"], "mentions": []} for own in entities]
+    for name in INFORMAL:
+        texts += read(data / f"names/{name}-train.jsonl.gz")
+    cut = (excerpt(row, rng.choice([50, 50, 80, 200]), rng) for row in texts)
+    described = [{"name": own["name"], "description": own["description"]} for own in entities[::6]]
+    return {"texts": [shortened(row, rng) for row in cut if row["mentions"]], "entities": described}
+
+
+def distil(data: Path, work: Path) -> Path:
+    passages = [row for row in read(data / "wikipedia/passages.jsonl.gz") if row["mentions"]]
+    passes = [
+        (first_lessons, {"batch_size": 96, "rival_weight": 10}),
+        (second_lessons, {"batch_size": 320, "rival_weight": 20, "learning_rate": 8e-4}),
+    ]
+    model, entities = "built-in", str(data / "wikipedia/entities.jsonl.gz")
+    for number, (lessons, how) in enumerate(passes):
+        if not (output := work / f"fast-{number}").exists():
+            files = []
+            for name, rows in lessons(data, passages, random.Random(number)).items():
+                files.append(path := work / f"fast-{name}.jsonl")
+                path.write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
+            how |= {"model": model, "teacher": "built-in", "layers": 3, "epochs": 1}
+            settings = Settings([*map(str, files)], entities, skip_bad=True, **how)
+            train(settings, output, Machine(precision="bf16"), reject=print)
+        model = str(output)
+    return output
 
 
 def install(model: Model) -> None:
@@ -83,9 +117,7 @@ for name in ("data", "work"):
     parser.add_argument(name, type=Path)
 args = parser.parse_args()
 logging.basicConfig(level=logging.INFO)
-if not (args.work / "fast").exists():
-    distil(args.data, args.work)
-install(Model.load(args.work / "fast"))
+install(Model.load(distil(args.data, args.work)))
 model, sets = Model.load(FAST), marked_texts(args.data, args.work)
 steps = [step for _, texts in sets for step in read_steps(model, texts)]
 fit_tagger(model, steps, TAGGER_EPOCHS).save(FAST)

@@ -45,6 +45,7 @@ def test_a_shallow_copy_learns_the_vectors_and_reads_its_teachers_index(cli, dee
     rows = mention_rows(700)
     command = "train", write_jsonl("in.jsonl", rows[:600]), "--model", deep, "--layers", 2
     cli(*command, "-o", "idle", "--epochs", 0.05, "--learning-rate", 1e-9)
+    command = *command[:3], "idle", "--teacher", *command[3:]
     assert "development cosine" in cli(*command, "-o", "copy", "--learning-rate", 5e-3).stderr
     unseen = [Mention(row["text"], row["start"], row["end"]) for row in rows[600:]]
     teacher, idle, copy = (Encoder.load(own, precision="fp32") for own in (deep, "idle", "copy"))
@@ -73,6 +74,7 @@ def test_a_shallow_copy_learns_the_vectors_and_reads_its_teachers_index(cli, dee
         (["--layers", 2], "needs --model"),
         (["--layers", 6, "--model", "built-in"], "give 2 to 5"),
         (["--layers", 2, "--model", "built-in", "--max-tokens", 64], "takes no --max-tokens"),
+        (["--layers", 2, "--model", "built-in", "--teacher", "fast"], "is a copy of"),
     ],
 )
 def test_a_shallow_copy_that_cannot_be_made_is_refused(cli, options, message):

@@ -31,11 +31,13 @@ _MOST_ENTITIES = 500_000  # whose vectors are kept
 _TAGGED_TEXTS, _TAGGER_EPOCHS = 20_000, 3
 
 
-def keep_layers(encoder: Any, count: int) -> None:
+def keep_layers(encoder: Any, count: int, model: Model, teacher: Model) -> None:
     """The first, the last, and others evenly between. Only their matrices are to change."""
     layers = encoder.encoder.layer
-    if not 2 <= count < len(layers):
-        raise InputError(f"--layers is {count}; for this model, give 2 to {len(layers) - 1}")
+    if teacher.fingerprint not in (model.fingerprint, model.stands_for):
+        raise InputError("with --layers, a --teacher must be the model that --model is a copy of")
+    if not 2 <= count <= (most := len(layers) - (teacher.fingerprint == model.fingerprint)):
+        raise InputError(f"--layers is {count}; for this model, give 2 to {most}")
     kept = np.linspace(0, len(layers) - 1, count).astype(int).tolist()
     encoder.encoder.layer = torch.nn.ModuleList(layers[at] for at in kept)
     encoder.config.num_hidden_layers = count

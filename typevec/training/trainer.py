@@ -193,7 +193,7 @@ def _optimiser(network: Network, settings: Settings) -> Any:
 def _check_shallow(settings: Settings) -> None:
     if not settings.model:
         raise InputError("--layers needs --model, the model whose layers are kept")
-    others = "teacher types architecture pooling max_tokens hyperlink_loss".split()
+    others = "types architecture pooling max_tokens hyperlink_loss".split()
     for flag in as_flags({name: None for name in others if getattr(settings, name)}):
         raise InputError(f"--layers keeps all else of --model as it is, and so takes no {flag}")
 
@@ -205,8 +205,8 @@ def _start(settings: Settings, corpus: Corpus, teacher: Encoder | None) -> Netwo
         encoder, tokenizer, origin = from_typevec(load_model(settings.model))
     else:
         encoder, tokenizer, origin = load_encoder(settings.encoder)
-    if settings.layers:
-        keep_layers(encoder, settings.layers)
+    if settings.layers and teacher and origin:
+        keep_layers(encoder, settings.layers, origin, teacher.model)
     model = origin if settings.model else None
     known = model.types if model else teacher.types if teacher else ()
     types = read_types(Path(settings.types)) if settings.types else corpus.vocabulary(known)
