@@ -123,3 +123,20 @@ def test_a_flat_table_has_the_nested_results(cli, kb):
         assert float(flat["confidence"]) == link["confidence"]
         assert flat["cosine_2"] == (str(listed[1]["cosine"]) if listed[1] else "")
         assert re.fullmatch(r"(\{.*\})?", flat["shared_types"])
+
+
+def test_the_nearest_name_is_judged_among_the_living_of_all_segments(encoder):
+    fillers = [Entity(f"Filler {word}") for word in WORDS[:60]]
+    best, far = Entity("Northern Railway Museum"), Entity("Railway Inn")
+
+    def listed(index):
+        (link,) = Linker(encoder, index).link([{"name": "Northern Railway Musem"}])
+        return [candidate.entity for candidate in link.candidates]
+
+    index = Index.build([*fillers, best], encoder)
+    index.add([far], encoder)
+    assert len(index.catalogue.parts) == 2 and listed(index) == [best.id]
+    index = Index.build([*fillers, best, far], encoder)
+    assert listed(index) == [best.id]
+    index.remove([best.id])
+    assert listed(index)[0] == far.id

@@ -231,8 +231,9 @@ class Catalogue:
         if not features.counts.nnz:
             return found[0]
         queries = weighted(features, self.rarities(features.ids))
-        for lexicon, start in self._lexicons():
-            query, forms, scores = lexicon.near(queries, features.ids, most, least)
+        for part, (lexicon, start) in zip(self.parts, self._lexicons(), strict=True):
+            own = 0 if part.has_dead_names else least  # the best may be one of those
+            query, forms, scores = lexicon.near(queries, features.ids, most, own)
             found.append((query, forms + start, scores))
         query, forms, scores = map(np.concatenate, zip(*found, strict=True))
         return query, forms, scores
@@ -247,7 +248,7 @@ class Catalogue:
             owner, own = part.segment.lexicon.spellings(
                 forms[at] - first, np.broadcast_to(most, forms.shape)[at]
             )
-            if len(part.dead) > part.segment.about.purged:
+            if part.has_dead_names:
                 alive = ~np.isin(own["row"], part.dead)
                 owner, own = owner[alive], own[alive]
             own["row"] += np.uint32(start)

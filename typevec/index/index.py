@@ -453,7 +453,7 @@ class Index:
         """The segments that are outdated, or that still hold the text of a removed entity."""
         parts = list(self.catalogue.parts)
         for at, part in enumerate(parts):
-            if part.segment.is_outdated or len(part.dead) > part.segment.about.purged:
+            if part.segment.is_outdated or part.has_dead_names:
                 rewrite = partial(rewrite_segment, old=part.segment, dead=part.dead)
                 parts[at] = Part(_written(folder, rewrite), part.dead)
                 self._set_parts(parts)

@@ -65,6 +65,11 @@ class Part:
     def __len__(self) -> int:
         return len(self.segment) - len(self.dead)
 
+    @property
+    def has_dead_names(self) -> bool:
+        """Whether it still holds the text of an entity that was removed."""
+        return len(self.dead) > self.segment.about.purged
+
 
 def read(folder: Path, thorough: bool = False) -> tuple[str, Header, list[Part]]:
     """The revision, header and parts. A writer may commit meanwhile, and then we start again."""

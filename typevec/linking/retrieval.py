@@ -176,8 +176,7 @@ def _near(batch: Batch, mentions: np.ndarray, favour: Favour, is_wide: bool) -> 
     found = spread(batch, by_name, mentions)
     if loosely:  # as if the hidden entities were not there
         found = found.take(_is_allowed(batch, found))
-        found = found.take(found["score"] >= least * found.greatest(found["score"]))
-    return found
+    return found.take(found["score"] >= least * found.greatest(found["score"]))  # of all segments
 
 
 def _holding(batch: Batch, mentions: np.ndarray) -> Pairs:
