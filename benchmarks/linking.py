@@ -1,4 +1,4 @@
-"""Linking accuracy, calibration and speed.
+"""Linking accuracy and calibration.
 
 python benchmarks/linking.py DATA WORK --other PYTHON      (after entities.py and recipes/fit_ranker.py)
 
@@ -20,7 +20,6 @@ from common import (
     read_rows,
     record,
     same_entities,
-    seconds,
     write_rows,
 )
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -96,15 +95,11 @@ linker, results = Linker(encoder, Index.load(args.work / "index")), {}
 pooled: dict[str, list[Outcome]] = {"test": [], "all": []}
 for number, name in enumerate(WIKIPEDIA_SETS):
     rows = linking_set(args.data, name)
-    parts, mentions = linked(linker, rows), mentions_of(rows)
+    parts = linked(linker, rows)
     for half, found in parts.items():
         pooled[half] += [replace(o, document=o.document + (number << 20)) for o in found]
-    times = seconds(
-        {"embed": lambda m=mentions: encoder.embed(m), "link": lambda m=mentions: linker.link(m)}, 1
-    )
     results[name] = figures(parts) | {
         "other": args.other and by_other(rows, parts["all"], "--kb", args.work / "other-index"),
-        "link_rate_over_embed_rate": times["embed"] / times["link"],
     }
 results["pooled_calibration_error"] = {
     h: summarise(f)["calibration_error"] for h, f in pooled.items()

@@ -1,4 +1,5 @@
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -126,3 +127,14 @@ def test_ranks_are_those_of_a_sort(pairs):
         for at, (own, mine) in enumerate(pairs)
     ]
     assert ranks(group, merit).tolist() == expected
+
+
+@given(st.text("aB1é-.,(&;α中 \n\xa0\u3000\u3001\U0001f600", max_size=30))
+def test_a_texts_words_are_those_of_its_pieces(content):
+    text = Text(Characters(content))
+    expected = [
+        (word, piece.start() + start, piece.start() + end)
+        for piece in re.finditer(r"\S+", content)
+        for word, start, end in words_of(piece[0])
+    ]
+    assert [*zip(text.vocabulary.texts[text.word], text.starts, text.ends, strict=True)] == expected

@@ -18,6 +18,7 @@ from typevec.support.chunks import chunks
 
 _STRETCH = 30_000  # characters
 _CHARACTERS_AN_ITEM = 20  # of the engine's chunk size
+_AHEAD = 3  # chunks, so that the model has work while the last ones are linked
 _CUTS = [re.compile(f"(?s).*{own}") for own in (r"\n\s*\n", r"[.!?。]\s", r"\s")]
 _DOCUMENTS = count(1)
 
@@ -57,10 +58,10 @@ class Finder:
                 layout = Layout(engine.sequencer, [own.text for own in chunk])
                 if len(layout.tokens):
                     running.append((chunk, layout, engine.tag(layout)))
-                if len(running) > 1:
+                if len(running) > _AHEAD:
                     yield from self._finish(engine, *running.pop(0))
-            if running:
-                yield from self._finish(engine, *running.pop())
+            while running:
+                yield from self._finish(engine, *running.pop(0))
         finally:
             for *_, work in running:
                 work.cancel()

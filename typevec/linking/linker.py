@@ -161,12 +161,20 @@ class Linker:
         """Links as Arrow tables, a batch at a time."""
         chosen = replace(self.options, **options)
         self.check_options(chosen)
+        first = next(batches := self.batches(rows, chosen))
         tables = mapped(
             lambda batch: with_keys(batch.rows, self.table(batch, chosen), kept or {}),
-            self.batches(rows, chosen),
-            min(_THREADS, self.encoder.mentions.threads or usable_cores()),
+            chain([first], batches),
+            self._threads(first),
         )
         yield from by_document(tables) if chosen.by_document else tables
+
+    def _threads(self, first: Batch) -> int:
+        """A second thread helps only where the model leaves it a core."""
+        runner = self.encoder.mentions
+        is_reading = runner.device.gpu is None and first.typed.any()
+        cores = (runner.threads or usable_cores()) // (4 if is_reading else 1)
+        return min(_THREADS, max(1, cores))
 
     def check(self, row: Row) -> Row:
         """The row, unless it cannot be linked."""

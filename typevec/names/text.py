@@ -1,40 +1,52 @@
 """A plain text as columns of its words, and the runs of them that could be a name."""
 
 import re
+from array import array
 
 import numpy as np
 import pyarrow as pa
 
-from typevec.names.characters import Characters
+from typevec.names.characters import Characters, Class
 from typevec.names.columns import Joined, Vocabulary, numbered
 from typevec.names.words import Kind, words_of
-from typevec.support.arrays import ranges
+from typevec.support.arrays import bounds_of, ranges
 from typevec.support.memo import Memo
 
 LONGEST_NAME = 14  # words
-_PIECE = re.compile(r"\S+")
-_WORDS = Memo(words_of)
 # No name reaches across these: a new paragraph or clause, a wide gap, or a long word's full stop.
 _BREAK = re.compile(r"\n\s*\n|\s{9,}|(?<!&amp)(?<!&#38);|[?\[\]\"“”]|(?<=[a-z]{4})[.:](?=\s)")
+
+
+def _words_of_piece(piece: str) -> tuple[str, bytes]:
+    if piece.isascii() and piece.isalpha():
+        return piece.lower(), array("i", (0, len(piece))).tobytes()
+    found = words_of(piece)
+    spans = array("i", [at for word in found for at in word[1:]])
+    return " ".join(word.text for word in found), spans.tobytes()
+
+
+_WORDS = Memo(_words_of_piece)
+
+
+def _words(characters: Characters) -> tuple[pa.Array, np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct words, and for each token its word, start and end."""
+    is_space, content = np.append(True, characters.classes >= Class.SPACE), characters.content
+    piece_starts = np.flatnonzero(is_space[:-1] & ~is_space[1:])
+    pieces, piece = numbered(pa.array(content.split(), pa.string()))
+    found = [*map(_WORDS.__getitem__, pieces.to_numpy(False))]
+    words, word = numbered(pa.array(" ".join(own for own, _ in found).split(), pa.string()))
+    spans = np.frombuffer(b"".join(own for _, own in found), "i4").reshape(-1, 2)
+    bounds = bounds_of(np.array([len(own) // 8 for _, own in found], np.int64))
+    owner, at = ranges(bounds[piece], bounds[piece + 1])
+    return words, word[at], piece_starts[owner] + spans[at, 0], piece_starts[owner] + spans[at, 1]
 
 
 class Text:
     """Token `i` is `vocabulary`'s `word[i]`, and stands from `starts[i]` to `ends[i]`."""
 
     def __init__(self, characters: Characters) -> None:
-        content = characters.content
-        found = [
-            (word, piece.start() + start, piece.start() + end)
-            for piece in _PIECE.finditer(content)
-            for word, start, end in _WORDS[piece[0]]
-        ]
-        texts, starts, ends = [*zip(*found, strict=True)] or [()] * 3
-        self.content, self.starts, self.ends = (
-            content,
-            np.array(starts, np.int64),
-            np.array(ends, np.int64),
-        )
-        words, self.word = numbered(pa.array(texts, pa.string()))
+        self.content = characters.content
+        words, self.word, self.starts, self.ends = _words(characters)
         self.vocabulary = own = Vocabulary(words)
         self.is_mark = (own.opens | own.closes | own.comma)[self.word]
         self.is_spelt = (
