@@ -8,14 +8,15 @@ from support import EXAMPLES, mention_rows, read_jsonl, sentence, write_jsonl
 
 from typevec import Encoder, Entity, Index, Linker, Mention, TypevecError
 from typevec.export.checkpoint import to_bert
+from typevec.files.memory import as_rows
 from typevec.model.folder import FAST, Model
 from typevec.training import shallow
 from typevec.training.network import Network, from_typevec
 
 MENTIONS = [
-    Mention(row["text"], row["start"], row["end"])
-    for row in read_jsonl(EXAMPLES / "mentions.jsonl")
-    if "start" in row
+    mention
+    for row in as_rows(read_jsonl(EXAMPLES / "mentions.jsonl"), "link")
+    for mention in row.items
 ]
 
 

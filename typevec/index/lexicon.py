@@ -19,7 +19,7 @@ TITLE, LOWER_CASE, UPPER_CASE = 1, 2, 4
 INITIALS = np.uint64(0x5BD1E9955BD1E995)  # added to a key that is a title's initials
 
 _TITLES_OF_INITIALS = 24
-_POSTINGS_A_QUERY = 3000
+_POSTINGS_A_QUERY, _SELECTIVE = 3000, 0.5
 _BLOCK, _QUERIES_AT_ONCE = 100_000, 256
 
 Arrays = dict[str, np.ndarray | pa.Array]
@@ -184,7 +184,7 @@ class Lexicon:
             (queries.shape[0], self._by_feature.shape[0]),
         )
         found = [
-            _best(rare[first : first + _QUERIES_AT_ONCE] @ self._by_feature, least, first)
+            _best(rare[first : first + _QUERIES_AT_ONCE] @ self._by_feature, most, least, first)
             for first in range(0, rare.shape[0], _QUERIES_AT_ONCE)
         ]
         query, form, score = map(np.concatenate, zip(*found, strict=True))
@@ -193,10 +193,16 @@ class Lexicon:
 
 
 def _best(
-    scores: sparse.csr_matrix, least: float, first: int
+    scores: sparse.csr_matrix, most: int, least: float, first: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The entries with `least` of their row's greatest: (`first` + row, column, score)."""
+    """The entries with `least` of their row's greatest, less some that are not among its `most`
+    best: (`first` + row, column, score)."""
     rows = np.flatnonzero(sizes := np.diff(scores.indptr))
     best = np.maximum.reduceat(scores.data, scores.indptr[rows])
-    at = np.flatnonzero(scores.data >= np.repeat(best * np.float32(least), sizes[rows]))
+    lowest = best * np.float32(least)
+    if least < _SELECTIVE:  # there would be many to sort
+        for row in np.flatnonzero(sizes[rows] > most).tolist():
+            own = scores.data[scores.indptr[rows[row]] : scores.indptr[rows[row] + 1]]
+            lowest[row] = max(lowest[row], np.partition(own, -most)[-most])
+    at = np.flatnonzero(scores.data >= np.repeat(lowest, sizes[rows]))
     return first + scores.indptr.searchsorted(at, "right") - 1, scores.indices[at], scores.data[at]

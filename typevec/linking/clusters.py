@@ -30,7 +30,8 @@ from typevec.support.arrays import greatest, places
 from typevec.support.chunks import chunks
 
 _SURE_ENOUGH = 0.6
-_DUPLICATE, _PRIOR, _DENSITIES = 3.5, 10, (0.1, 0.4)
+_DUPLICATE, _NEAR, _SPELLING = 3.0, -1.5, 1.9  # log-odds without rivals; the last is added to those
+_PRIOR, _DENSITIES = 10, (0.1, 0.4)
 _NAMES_AT_ONCE, _ROWS_AT_ONCE = 2048, 32_768
 
 Progress = Callable[[int, int], None]  # distinct names compared, and in all
@@ -161,13 +162,13 @@ def _scored_pairs(
     first, second, scores, alone = map(np.concatenate, zip(*found, strict=True))
     # A crowd of near names counts against each of them, as it should for a run of seasons or
     # models. Where most names nearby have a sure duplicate, the crowd is one thing's spellings.
-    is_repeated, is_near = greatest(first, alone, size) > _DUPLICATE, alone > 0
+    is_repeated, is_near = greatest(first, alone, size) > _DUPLICATE, alone > _NEAR
     repeated = np.bincount(
         first, is_repeated[second] & is_near, size
     ) + _PRIOR * is_repeated.sum() / max(1, size)
     density = repeated / (np.bincount(first, is_near, size) + _PRIOR)
     scores = scores + np.interp(density, _DENSITIES, (0, 1))[first] * np.maximum(
-        alone + 0.4 - scores, 0
+        alone + _SPELLING - scores, 0
     )
     keys = (first << 32) + second  # they rise
     back = places((second << 32) + first, keys)
