@@ -5,6 +5,7 @@ python benchmarks/timed.py {sheet,marked,plain,tfidf} INPUT INDEX [MODEL]
 A few rows warm the process up, and the rest are timed once, so no row is seen twice.
 """
 
+import gc
 import json
 import sys
 import time
@@ -19,6 +20,7 @@ WARM_UP = 20  # one row in so many
 
 
 def timed(run: Callable[[], Any]) -> tuple[dict[str, float], Any]:
+    gc.collect()  # or the setting up would be paid for here
     wall, cpu = time.perf_counter(), time.process_time()
     result = run()
     return {"seconds": time.perf_counter() - wall, "cpu": time.process_time() - cpu}, result

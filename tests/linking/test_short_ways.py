@@ -98,7 +98,7 @@ def test_keywords_of_texts_together_are_those_of_each_word(texts):
     found = keywords(pa.array([" \n".join(words) for words in texts], pa.string()))
     for at, words in enumerate(texts):
         alone = [key for word in words for key in keywords(pa.array([word])).tolist()]
-        assert (found[found >> 32 == at] & 0xFFFFFFFF).tolist() == [*dict.fromkeys(alone)]
+        assert (found[found >> 32 == at] & 0xFFFFFFFF).tolist() == alone
 
 
 @given(st.text(max_size=6), st.sampled_from(["", "7", 7]))

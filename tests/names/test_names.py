@@ -74,7 +74,7 @@ def test_two_names_differ(pair):
 )
 def test_what_is_left_over_is_named(first, second, signal):
     both = names(first, second)
-    holders = np.ones(len(both.vocabulary.words))
+    holders = np.ones(len(both.vocabulary))
     unlike, alike = compare(both, np.array([0, 0]), np.array([1, 0]), holders, 9)[signal]
     assert unlike > 0 and (signal == "code same" or alike == 0)
 
@@ -137,4 +137,11 @@ def test_a_texts_words_are_those_of_its_pieces(content):
         for piece in re.finditer(r"\S+", content)
         for word, start, end in words_of(piece[0])
     ]
-    assert [*zip(text.vocabulary.texts[text.word], text.starts, text.ends, strict=True)] == expected
+    assert [
+        *zip(
+            text.vocabulary.words.strings.take(text.word).to_pylist(),
+            text.starts,
+            text.ends,
+            strict=True,
+        )
+    ] == expected

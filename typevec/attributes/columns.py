@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from typevec.attributes.values import as_number, places_on_earth, spans, split_cells
-from typevec.names.columns import Names, cosines, hashes, rarity
+from typevec.names.columns import Names, cosines, rarity
+from typevec.names.strings import hashes
+from typevec.names.vocabulary import forms_of
 from typevec.names.words import Kind as WordKind
-from typevec.names.words import form_of
 from typevec.support.arrays import matching, places
 
 Kind = Literal["text", "numbers", "dates", "places"]
@@ -40,7 +41,7 @@ class Values:
 
     @cached_property
     def forms(self) -> pa.Array:
-        return pa.array([*map(form_of, self.texts.to_pylist())], pa.string())
+        return forms_of(self.texts.cast(pa.string()))
 
     @cached_property
     def is_code(self) -> np.ndarray:
@@ -74,11 +75,11 @@ class Values:
             points = self.points[measured] if self.kind == "places" else self.points[measured, 0]
             keys[measured] = hashes(pa.array([own.tobytes() for own in points], pa.binary()))
         for at in np.array_split(np.flatnonzero(~measured), len(keys) // _BLOCK + 1):
-            forms = [*map(form_of, self.texts.take(at).to_pylist())]
             if len(at):  # a short word may be a code, and ADMS is no plural of ADM
-                names = Names(forms)
-                is_short = pc.less_equal(pc.utf8_length(names.letters), _SHORT)
-                chosen = pc.if_else(is_short, names.letters, names.stems)
+                names = Names(forms_of(self.texts.take(at).cast(pa.string())))
+                letters = names.texts("letters")
+                is_short = pc.less_equal(pc.utf8_length(letters), _SHORT)
+                chosen = pc.if_else(is_short, letters, names.texts("stems"))
                 keys[at] = hashes(pc.replace_substring(chosen, "|", ""))
         return keys
 

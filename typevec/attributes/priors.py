@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from typevec.attributes.values import as_counts, split_cells
-from typevec.names.columns import short_hashes
+from typevec.names.strings import short_hashes
 from typevec.names.words import form_of
 from typevec.records import KNOWN_ATTRIBUTES, Mention
 from typevec.support.memo import Memo

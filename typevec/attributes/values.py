@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from typevec.names.columns import numbered
+from typevec.names.strings import numbered
 from typevec.support.arrays import ranges
 
 LONGEST_VALUE = 300  # characters; the rest is not compared

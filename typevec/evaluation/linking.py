@@ -18,7 +18,8 @@ from typevec.linking.labelled import Golds
 from typevec.linking.linker import Linker
 from typevec.linking.links import Link, to_links
 from typevec.linking.retrieval import MOST_NAMESAKES
-from typevec.names.columns import Names, short_hashes
+from typevec.names.columns import Names
+from typevec.names.strings import short_hashes
 from typevec.names.words import form_of
 from typevec.records import MAX_CANDIDATES, Mention, as_candidates
 

@@ -11,7 +11,10 @@ import pyarrow as pa
 from typevec.errors import InputError
 from typevec.files import formats
 from typevec.files.rows import Purpose, Row
-from typevec.files.source import ReadOptions, Source
+from typevec.files.sheets import Sheet
+from typevec.files.source import Check, ReadOptions, Reject, Source, checked_sheet
+
+_SHEET_ROWS = 1 << 16
 
 
 class FrameSource(Source):
@@ -34,6 +37,21 @@ class FrameSource(Source):
                 f"this table does not convert to Arrow; give each column one type: {error}"
             ) from error
         super().__init__("", purpose, options, needed=needed)
+
+    def sheets(
+        self, reject: Reject | None = None, check: Check | None = None
+    ) -> Iterator[Row | Sheet]:
+        """Its own columns serve, where all of it is a sheet."""
+        table = self._table
+        if self.parser.of_a_sheet(table.column_names, True):
+            parts = (table.slice(at, _SHEET_ROWS) for at in range(0, len(table), _SHEET_ROWS))
+            found = [
+                checked_sheet(Sheet.of(self.parser, _columns(part), n * _SHEET_ROWS, True), check)
+                for n, part in enumerate(parts)
+            ]
+            if all(found):
+                return filter(None, found)
+        return self.rows(reject, check)
 
     def _find_files(self) -> list[Path]:
         return [Path("the table")]
@@ -58,6 +76,11 @@ def through_frame(
     source = FrameSource(frame, purpose, ReadOptions(**reading), needed)
     rows = source.rows(check=check)
     return pa.concat_tables(compute(rows, source.kept))
+
+
+def _columns(table: pa.Table) -> dict[str, pa.Array]:
+    pairs = zip(table.column_names, table.columns, strict=True)
+    return {name: own.cast(_plain(own.type)).combine_chunks() for name, own in pairs}
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from typevec.errors import InputError
 from typevec.files.rows import Row
+from typevec.files.sheets import Cells, Sheet
 from typevec.files.workbooks import CELL, typed_value
 from typevec.records import Entity, spelling
 from typevec.vectors import TEXT_CHECKSUM, TypeVectors
@@ -24,11 +25,31 @@ _ROWS_AT_ONCE = 1024
 SHOWN = "entity_"  # what an attribute's name starts with in results
 
 
-def with_keys(rows: Sequence[Row], results: pa.Table, kept: Mapping[str, pa.DataType]) -> pa.Table:
+def with_keys(
+    rows: Sequence[Row] | Sheet, results: pa.Table, kept: Mapping[str, pa.DataType]
+) -> pa.Table:
     """Put the input's id, span and kept columns beside `results`, which has one row an item.
 
     A row with a blank name gets one of nulls.
     """
+    if isinstance(rows, Sheet):
+        nothing = pa.nulls(len(rows), pa.int64())
+        keys, cells = [rows.ids, nothing, nothing, rows.names], rows.kept
+    else:
+        keys, cells = _keys_and_cells(rows, len(kept))
+    if len(names := keys[-1]) > len(results):
+        blank = names.is_null().to_numpy(False)
+        results = results.take(pa.array(np.cumsum(~blank) - 1, mask=blank))
+    columns = dict(zip(_KEYS.names, keys, strict=True))
+    columns |= {name: results[name] for name in results.column_names}
+    for (name, kind), own in zip(kept.items(), cells, strict=False):
+        while _clashes(name, columns):
+            name = f"input_{name}"
+        columns[name] = own if isinstance(own, pa.Array) else _column(own, kind)
+    return pa.table(columns, metadata=results.schema.metadata)
+
+
+def _keys_and_cells(rows: Sequence[Row], kept: int) -> tuple[list[pa.Array], list[Cells]]:
     keys: list[tuple[str, int | None, int | None, str | None]] = []
     cells: list[Sequence[Any]] = []
     for row in rows:
@@ -42,17 +63,9 @@ def with_keys(rows: Sequence[Row], results: pa.Table, kept: Mapping[str, pa.Data
         if row.kind == "name" and not row.items:
             keys.append((row.id, None, None, None))
         cells += [row.kept] * (len(keys) - len(cells))
-    if len(keys) > len(results):
-        blank = np.array([key[3] is None for key in keys])
-        results = results.take(pa.array(np.cumsum(~blank) - 1, mask=blank))
     by_column = [*zip(*keys, strict=True)] or [()] * len(_KEYS)
-    columns = {f.name: pa.array(own, f.type) for f, own in zip(_KEYS, by_column, strict=True)}
-    columns |= {name: results[name] for name in results.column_names}
-    for at, (name, kind) in enumerate(kept.items()):
-        while _clashes(name, columns):
-            name = f"input_{name}"
-        columns[name] = _column([row[at] for row in cells], kind)
-    return pa.table(columns, metadata=results.schema.metadata)
+    arrays = [pa.array(own, field.type) for field, own in zip(_KEYS, by_column, strict=True)]
+    return arrays, [[row[at] for row in cells] for at in range(kept)]
 
 
 def _clashes(name: str, columns: Mapping[str, Any]) -> bool:
@@ -70,7 +83,7 @@ def _clashes(name: str, columns: Mapping[str, Any]) -> bool:
     return name in {c.casefold() for c in columns} | flat or (rank.isdigit() and stem in flat)
 
 
-def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
+def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     if kind == pa.json_():
         return pa.array([None if v is None else to_json(v).decode() for v in values], kind)
     if kind == pa.string():

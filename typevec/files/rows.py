@@ -1,7 +1,7 @@
 """The one validator: a row of any file, table or request -> mentions or an entity."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -135,6 +135,19 @@ class RowParser:
             return True
         return not self.context and columns.keys() <= _OF_A_BARE_NAME
 
+    def of_a_sheet(self, columns: Iterable[Any], in_table: bool) -> Fields | None:
+        """The column of each field, if rows with these can give just a name to link."""
+        try:
+            fields = self._layout(columns := tuple(columns), in_table)[0]
+        except InputError:
+            return None
+        is_sheet = self.purpose == "link" and not self.context and "attributes" not in columns
+        is_sheet &= _names_a_thing(fields) and fields.keys() <= _OF_A_SHEET
+        return fields if is_sheet else None
+
+    def kept_columns(self, columns: Iterable[Any], in_table: bool) -> list[Any]:
+        return self._layout(tuple(columns), in_table)[2]
+
     def _layout(self, columns: tuple[Any, ...], in_table: bool = False) -> _Layout:
         if (layout := self._layouts.get((columns, in_table))) is None:
             spelt = {spelling(column): column for column in columns}
@@ -157,15 +170,7 @@ class RowParser:
         linking = self.purpose == "link"
         # In a column of ids, a row's number could be another row's id.
         row_id = given_id or ("" if linking and in_table and "id" in fields else str(number))
-        is_simple = linking and not context and "name" in fields and fields.keys() <= _OF_A_SHEET
-        if is_simple and not is_blank(name := _name(fields)):  # the commonest row, by a short way
-            return Row(row_id, "name", [Mention(name, 0, len(name), id=row_id)], [fields])
-        return self._any_row(fields, given_id, row_id, context, in_table)
-
-    def _any_row(
-        self, fields: Fields, given_id: str, row_id: str, context: list[str], in_table: bool
-    ) -> Row:
-        text, linking = _text(fields), self.purpose == "link"
+        text = _text(fields)
         title = as_text("document_title", fields.get("document_title"))
 
         def single(text: str, start: int, end: int, kind: Any = "spans") -> Row:

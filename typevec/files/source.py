@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -21,6 +21,7 @@ from typevec.files import formats, workbooks
 from typevec.files.fields import as_text, is_missing, likely_names, table_columns
 from typevec.files.headers import Dialect
 from typevec.files.rows import Purpose, Row, RowParser
+from typevec.files.sheets import SHEET_ROWS, Sheet
 from typevec.records import Entity, UniqueIds, spelling
 from typevec.support import storage
 from typevec.support.storage import StrPath
@@ -30,8 +31,10 @@ log = logging.getLogger(__name__)
 STDIN = Path("-")
 _SAMPLE_ROWS = 1000
 _ROWS_A_CHECK = 256
+_FEWEST_OF_A_SHEET = 256  # each is linked by itself, which has a fixed cost
 
 Reject = Callable[[dict[str, Any]], None]
+Check = Callable[[Row | Sheet], object]
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,12 @@ class Source:
         self, reject: Reject | None = None, check: Callable[[Row], object] | None = None
     ) -> Iterator[Row]:
         return (row for _, row in valid_rows(self.records(), self.parser, reject, check))
+
+    def sheets(
+        self, reject: Reject | None = None, check: Check | None = None
+    ) -> Iterator[Row | Sheet]:
+        """`rows`, of which those that give only a name to link come as columns."""
+        return valid_sheets(self.records(), self.parser, reject, check)
 
     def is_bare(self) -> bool:
         """Whether it is known to hold names alone, with no context."""
@@ -322,6 +331,38 @@ def valid_rows(
             reject({"file": record.file, "row": record.row, "error": str(error), "input": cells})
         else:
             yield record, row
+
+
+def valid_sheets(
+    records: Iterable[Record],
+    parser: RowParser,
+    reject: Reject | None = None,
+    check: Check | None = None,
+) -> Iterator[Row | Sheet]:
+    """`valid_rows`, with as many as can be in sheets."""
+
+    def layout(record: Record) -> tuple[tuple[Any, ...], bool]:
+        return tuple(record.cells) if isinstance(record.cells, dict) else (), record.in_table
+
+    for (columns, in_table), alike in groupby(records, layout):
+        rest = iter(alike)
+        while parser.of_a_sheet(columns, in_table) and (some := [*islice(rest, SHEET_ROWS)]):
+            sheet = None
+            if len(some) >= _FEWEST_OF_A_SHEET:
+                cells = {column: [own.cells[column] for own in some] for column in columns}
+                sheet = checked_sheet(Sheet.of(parser, cells, some[0].number, in_table), check)
+            yield from [sheet] if sheet else (r for _, r in valid_rows(some, parser, reject, check))
+        yield from (row for _, row in valid_rows(rest, parser, reject, check))
+
+
+def checked_sheet(sheet: Sheet | None, check: Check | None) -> Sheet | None:
+    """None if it fails, since only a row's own check can say where."""
+    try:
+        if sheet and check:
+            check(sheet)
+    except InputError:
+        return None
+    return sheet
 
 
 def read_columns(path: Path, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:

@@ -21,6 +21,7 @@ from typevec.names.keywords import OF_DESCRIPTION, OF_NAME
 from typevec.records import Entity, spelling
 from typevec.support.processes import usable_cores
 
+POSTINGS = 1500  # that a search for near names reads for each, by default
 _NONE = np.zeros(0, np.int64)
 _COLUMNS = {
     "popularity": np.dtype("f4"),
@@ -224,7 +225,7 @@ class Catalogue:
         return owner, forms
 
     def near(
-        self, features: Features, most: int, least: float
+        self, features: Features, most: int, least: float, postings: int = POSTINGS
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `Lexicon.near`, with up to `most` from each segment."""
         found = [(_NONE, _NONE, np.zeros(0, np.float32))]
@@ -233,7 +234,7 @@ class Catalogue:
         queries = weighted(features, self.rarities(features.ids))
         for part, (lexicon, start) in zip(self.parts, self._lexicons(), strict=True):
             own = 0 if part.has_dead_names else least  # the best may be one of those
-            query, forms, scores = lexicon.near(queries, features.ids, most, own)
+            query, forms, scores = lexicon.near(queries, features.ids, most, own, postings)
             found.append((query, forms + start, scores))
         query, forms, scores = map(np.concatenate, zip(*found, strict=True))
         return query, forms, scores

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from typevec.names.columns import Features, Names, numbered, rarity, short_hashes, weighted
-from typevec.names.words import form_of
+from typevec.names.columns import Features, Names, rarity, weighted
+from typevec.names.strings import numbered, short_hashes
+from typevec.names.vocabulary import WHOLE_WORD, forms_of
 from typevec.support.arrays import bounds_of, greatest, places, ranges, ranks
 from typevec.support.checked import CheckedFile
 
@@ -19,13 +20,13 @@ TITLE, LOWER_CASE, UPPER_CASE = 1, 2, 4
 INITIALS = np.uint64(0x5BD1E9955BD1E995)  # added to a key that is a title's initials
 
 _TITLES_OF_INITIALS = 24
-_POSTINGS_A_QUERY, _SELECTIVE = 3000, 0.5
+_TRIGRAMS_A_WORD, _SELECTIVE = 6, 0.5
 _BLOCK, _QUERIES_AT_ONCE = 100_000, 256
 
 Arrays = dict[str, np.ndarray | pa.Array]
 
 
-def spellings_of(text: pa.RecordBatch, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+def spellings_of(text: pa.RecordBatch, rows: np.ndarray) -> tuple[pa.Array, np.ndarray]:
     """The form and the SPELLING of each name and alias of some entities, by entity."""
     names, aliases = text["name"], text["aliases"]
     bounds = aliases.offsets.to_numpy()
@@ -43,7 +44,7 @@ def spellings_of(text: pa.RecordBatch, rows: np.ndarray) -> tuple[list[str], np.
     found["flags"] = LOWER_CASE * pc.utf8_is_lower(strings).to_numpy(False)
     found["flags"] += np.uint8(UPPER_CASE) * pc.utf8_is_upper(strings).to_numpy(False)
     found["flags"][kept < len(names)] += TITLE
-    return [*map(form_of, strings.to_numpy(False))], found
+    return forms_of(strings), found
 
 
 def build_lexicon(text: Iterable[pa.RecordBatch]) -> Arrays:
@@ -51,7 +52,7 @@ def build_lexicon(text: Iterable[pa.RecordBatch]) -> Arrays:
     parts, found, rows = [], [], 0
     for batch in text:
         own_forms, own = spellings_of(batch, np.arange(rows, rows := rows + len(batch)))
-        parts.append(pa.array(own_forms, pa.large_string()))
+        parts.append(own_forms.cast(pa.large_string()))
         found.append(own)
     forms, form = numbered(pa.concat_arrays(parts))
     spellings = np.concatenate(found)
@@ -84,7 +85,7 @@ def _keys(names: Names) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         at = np.flatnonzero(np.all([own != earlier for earlier in seen], axis=0))
         seen.append(own)
         yield own[at], at
-    at = np.flatnonzero(pc.utf8_length(names.initials).to_numpy() > 1)
+    at = np.flatnonzero(pc.utf8_length(names.texts("initials")).to_numpy() > 1)
     yield names.keys("initials")[at] + INITIALS, at
 
 
@@ -154,7 +155,10 @@ class Lexicon:
 
     def holders(self, features: np.ndarray) -> np.ndarray:
         """How many forms have each feature."""
-        at, bounds = places(features, self._read("features")), self._read("feature_bounds")
+        return self._holders(places(features, self._read("features")))
+
+    def _holders(self, at: np.ndarray) -> np.ndarray:
+        bounds = self._read("feature_bounds")
         return np.where(at < 0, 0, bounds[at + 1] - bounds[at])
 
     @cached_property
@@ -163,21 +167,28 @@ class Lexicon:
         return sparse.csr_matrix(parts, shape=(len(parts[2]) - 1, len(self)))
 
     def near(
-        self, queries: sparse.csr_matrix, features: np.ndarray, most: int, least: float
+        self,
+        queries: sparse.csr_matrix,
+        features: np.ndarray,
+        most: int,
+        least: float,
+        postings: int,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The forms that share most of each query's rarer features: (query, form, score).
 
-        Those with under `least` of the query's best score are left out.
+        Those with under `least` of the query's best score are left out. A query takes its features
+        while they are in no more than about `postings` forms together.
         """
-        column, holders = places(features, self._read("features")), self.holders(features)
+        column = places(features, self._read("features"))
         query = np.repeat(np.arange(queries.shape[0]), np.diff(queries.indptr))
-        sizes = holders[queries.indices]
-        by_rarity = np.argsort(np.argsort(holders, kind="stable"))  # of equals, by their hashes
-        order = np.argsort((query << 32) + by_rarity[queries.indices])
-        spent = np.cumsum(sizes[order]) - sizes[order]
-        kept = order[
-            (spent - spent[queries.indptr[query]] <= _POSTINGS_A_QUERY) & (sizes[order] > 0)
-        ]
+        sizes = (holders := self._holders(column))[queries.indices]
+        # A word weighs as much as several trigrams. Of equal features, the lower hash comes first.
+        costs = holders * np.where(features & WHOLE_WORD, 1, _TRIGRAMS_A_WORD)
+        by_cost = np.argsort(np.argsort(costs, kind="stable"))
+        order = np.argsort((query << 32) + by_cost[queries.indices])
+        spent = bounds_of(sizes := sizes[order])
+        spent = spent[:-1] - spent[queries.indptr[query]]
+        kept = order[((spent + sizes <= postings) | (4 * spent <= postings)) & (sizes > 0)]
         bounds = query[kept].searchsorted(np.arange(queries.shape[0] + 1))
         rare = sparse.csr_matrix(
             (queries.data[kept], column[queries.indices[kept]], bounds),

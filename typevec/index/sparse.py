@@ -1,6 +1,7 @@
 """Masked vectors of length 1, and exact inner products between them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -51,27 +52,25 @@ def pair_cosines(
     queries: UnitVectors, query: np.ndarray, stored: UnitVectors, row: np.ndarray
 ) -> np.ndarray:
     """The cosine of `queries[query[i]]` and `stored[row[i]]`, for a `query` in rising order."""
-    k, width = stored.ids.shape[1], queries.width
-    cosines = np.zeros(len(row), np.float32)
-    at_once = max(1, 4 * _CACHED_VALUES // width)
-    dense = np.zeros(at_once * width, np.float32)
-    start = 0
-    while start < len(row):
-        first = int(query[start])
-        end = min(start + max(1, _CACHED_VALUES // k), int(np.searchsorted(query, first + at_once)))
-        block = queries[first : int(query[end - 1]) + 1]
-        used = block.values > 0
-        places = (block.ids + (np.arange(len(block)) * width)[:, None])[used]
-        dense[places] = block.values[used]
-        # One sparse product serves the block: each pair's ids point into its own query's part.
-        shift = ((query[start:end] - first) * width).astype(np.int32)
-        ids = stored.ids[row[start:end]]
-        if ids.max() >= width:  # SciPy would read past the end
-            raise IndexError("a stored type id is out of range")
-        values = stored.values[row[start:end]]
-        cosines[start:end] = UnitVectors(ids + shift[:, None], values, len(dense)).matrix() @ dense
-        dense[places] = 0
-        start = end
+    cosines, width = np.zeros(len(row), np.float32), queries.width
+    is_new = np.diff(query, prepend=-1) > 0
+    queries, query = queries[query[is_new]], np.cumsum(is_new) - 1
+    at_once, most = max(1, 2 * _CACHED_VALUES // width), _CACHED_VALUES // stored.ids.shape[1] + 1
+    # Each query of a block has its own part of `dense`. Unused places go to a last, spare value.
+    dense, shifts = (
+        np.zeros(at_once * width + 1, np.float32),
+        np.arange(len(queries)) % at_once * width,
+    )
+    places = np.where(queries.values > 0, queries.ids + shifts[:, None], len(dense) - 1)
+    bounds = query.searchsorted(np.arange(0, len(queries) + at_once, at_once)).tolist()
+    for number, (first, end) in enumerate(pairwise(bounds)):
+        block = slice(number * at_once, (number + 1) * at_once)
+        dense[places[block]] = queries.values[block]
+        for start in range(first, end, most):
+            at = slice(start, min(start + most, end))
+            own = dense.take(stored.ids[row[at]] + shifts[query[at], None])
+            cosines[at] = np.einsum("ij,ij->i", own, stored.values[row[at]])
+        dense[places[block]] = 0
     return cosines
 
 

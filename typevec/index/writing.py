@@ -19,8 +19,8 @@ from typevec.index.lexicon import Arrays, build_lexicon
 from typevec.index.segment import FAISS, TEXT, TEXT_ROWS, About, Segment, read_text
 from typevec.index.sparse import UnitVectors
 from typevec.index.wording import learn_wording
-from typevec.names.columns import short_hashes
 from typevec.names.keywords import entity_keywords
+from typevec.names.strings import short_hashes
 from typevec.records import MAX_ATTRIBUTES, values_of
 from typevec.support import storage
 from typevec.support.checked import block_checksums

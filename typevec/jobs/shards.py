@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from typevec.errors import FormatError, InputError, ModelError
 from typevec.files.results import to_json
 from typevec.files.rows import RowParser
-from typevec.files.source import Record, Source, valid_rows
+from typevec.files.source import Record, Source, valid_sheets
 from typevec.files.writers import write_tables
 from typevec.jobs.task import Task, Worker
 from typevec.support import storage
@@ -173,7 +173,7 @@ def run_shard(
     """Check, compute and write one shard. Doing so twice, even at once, does no harm."""
     rejects: list[bytes] = []
     reject = (lambda bad: rejects.append(to_json(bad) + b"\n")) if plan.skip_bad else None
-    rows = [row for _, row in valid_rows(shard.records or (), plan.parser, reject, worker.check)]
+    rows = [*valid_sheets(shard.records or (), plan.parser, reject, worker.check)]
     if rejects:  # first, since the shard's own file says that all is done
         with storage.atomic(plan.folder.rejects(shard.number)) as scratch:
             scratch.write_bytes(b"".join(rejects))

@@ -46,7 +46,7 @@ def rejecting(path: Path | None, status: Status) -> Iterator[Reject | None]:
 def stream_tables(
     worker: Worker, source: Source, reject: Reject | None, status: Status, report: Report
 ) -> Iterator[pa.Table]:
-    rows = source.rows(reject, worker.check)
+    rows = source.sheets(reject, worker.check)
     for table in worker.tables(rows, source.kept):
         status.rows, status.fraction = status.rows + len(table), source.fraction
         status.tally(table)

@@ -13,6 +13,7 @@ from typevec.attributes.matches import Listed, listed
 from typevec.embedding.encoder import Encoder, ModelOptions
 from typevec.files.results import ranked_lists, rounded, shown_fields, with_keys, with_ranks
 from typevec.files.rows import Row
+from typevec.files.sheets import Sheet, as_single_rows
 from typevec.support import storage
 
 if TYPE_CHECKING:
@@ -85,14 +86,17 @@ class Worker:
             **({"--decisions": decisions.key} if decisions is not None else {}),
         }
 
-    def check(self, row: Row) -> None:
+    def check(self, row: Row | Sheet) -> None:
         if self.linker:
             self.linker.check(row)
 
-    def tables(self, rows: Iterable[Row], kept: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
+    def tables(
+        self, rows: Iterable[Row | Sheet], kept: Mapping[str, pa.DataType]
+    ) -> Iterator[pa.Table]:
         """At least one table, so that an empty input still gives its columns."""
         if self.linker:
             return self.linker.link_rows(rows, kept)
+        rows = as_single_rows(rows)
         if self.index is not None:
             return searched(self.encoder, self.index, rows, kept, **self.task.options)
         return self.encoder.embed_rows(rows, kept, **self.task.options)

@@ -19,7 +19,8 @@ def advise(batch: Batch, notices: Notices) -> None:
 
 
 def _unmatched(batch: Batch) -> Iterator[str]:
-    given = {spelling(name): name for row in batch.rows[:100] for name in row.cells or ()}
+    first = batch.rows[:100] if batch.sheet is None else [batch.sheet]
+    given = {spelling(name): name for own in first for name in own.cells or ()}
     used = {spelling(name) for match in batch.matches for name in match[:2]}
     shared = {*map(spelling, batch.catalogue.attributes)} - used - FIELDS - {*KNOWN_ATTRIBUTES}
     if columns := ",".join(str(name) for spelt, name in given.items() if spelt in shared):

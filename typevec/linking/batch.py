@@ -15,6 +15,7 @@ from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
 from typevec.files.memory import text_of, weight_of
 from typevec.files.rows import Row, cell_in, cell_of
+from typevec.files.sheets import Sheet
 from typevec.index.catalogue import Catalogue
 from typevec.index.index import Index
 from typevec.index.segment import to_text
@@ -24,9 +25,10 @@ from typevec.linking.pairs import pair_keys
 from typevec.model.rules import Rules
 from typevec.names import surroundings
 from typevec.names.abbreviations import abbreviations, expand
-from typevec.names.columns import Names, numbered, short_hashes
+from typevec.names.columns import Names
 from typevec.names.keywords import entity_keywords
-from typevec.names.words import form_of
+from typevec.names.strings import numbered, replaced, short_hashes
+from typevec.names.vocabulary import forms_of
 from typevec.records import Entity, Item, Mention, as_candidates, refuse_surrogates
 from typevec.support.chunks import chunks
 from typevec.support.threads import computed_once
@@ -71,13 +73,14 @@ class Batch:
     """
 
     catalogue: Catalogue
-    rows: Sequence[Row]
-    mentions: Sequence[Mention]
+    rows: Sequence[Row]  # none where it is a `sheet`
+    words: pa.Array  # each mention's own
     document: np.ndarray
     around: np.ndarray  # how many characters of text each mention has besides its own
     typed: np.ndarray
     inline: Sequence[Entity]
     matches: Sequence[Match] = ()
+    sheet: Sheet | None = None
     allowance: float = 0  # for look-alikes, where a cell is matched
     hidden: np.ndarray | None = None
     decided: np.ndarray | None = None  # the same for one that must be found
@@ -100,7 +103,7 @@ class Batch:
     ) -> "Batch":
         rows = [row for document in documents for row in document]
         mentions = [m for row in rows for m in row.items if isinstance(m, Mention)]
-        refuse_surrogates("".join(mention.words for mention in mentions))
+        refuse_surrogates("".join(words := [mention.words for mention in mentions]))
         sizes = [sum(len(row.items) for row in document) for document in documents]
         around = np.array([len(m.text) - (m.end - m.start) for m in mentions], np.int64)
         around[np.array([getattr(m, "is_foreign", False) for m in mentions], bool)] = 0
@@ -112,7 +115,23 @@ class Batch:
         inline = [*dict.fromkeys(entity for entity in given if isinstance(entity, Entity))]
         document = np.repeat(np.arange(len(documents)), np.array(sizes, np.int64))
         is_read = typed | (around > _NO_CONTEXT)
-        return cls(catalogue, rows, mentions, document, around, is_read, inline, matches)
+        own = pa.array(words, pa.string())
+        return cls(catalogue, rows, own, document, around, is_read, inline, matches)
+
+    @classmethod
+    def of_sheet(cls, catalogue: Catalogue, sheet: Sheet, matches: Sequence[Match]) -> "Batch":
+        """Ready to link. Each name is a document of its own."""
+        count = len(words := sheet.names.drop_null())
+        around, typed = np.zeros(count, np.int64), np.zeros(count, bool)
+        return cls(
+            catalogue, (), words, np.arange(count), around, typed, (), matches, sheet
+        ).unread()
+
+    @computed_once
+    def mentions(self) -> list[Mention]:
+        if self.sheet is not None:
+            return [Mention(name, 0, len(name)) for name in self.words.to_pylist()]
+        return [own for row in self.rows for own in row.items if isinstance(own, Mention)]
 
     @property
     def to_read(self) -> list[Item]:
@@ -126,7 +145,7 @@ class Batch:
         ]
         arrays[0][self.typed], arrays[1][self.typed] = own.type_ids, own.probabilities
         types, pieces = TypeVectors(arrays[0], arrays[1], own.types, own.origin), np.ones(len(self))
-        pieces[self.typed] = encoder.pieces([m.words for m in compress(self.mentions, self.typed)])
+        pieces[self.typed] = encoder.pieces(self.words.filter(self.typed).to_pylist())
         return replace(
             self,
             types=types,
@@ -145,11 +164,13 @@ class Batch:
         return replace(self, queries=queries, readable=np.zeros(len(self), bool))
 
     def __len__(self) -> int:
-        return len(self.mentions)
+        return len(self.words)
 
     @computed_once
     def given(self) -> np.ndarray:
         """Whether each mention came with its candidates."""
+        if self.sheet is not None:
+            return np.zeros(len(self), bool)
         return np.array([mention.candidates is not None for mention in self.mentions], bool)
 
     @computed_once
@@ -162,40 +183,42 @@ class Batch:
         return self.around > _NO_CONTEXT
 
     @computed_once
-    def spelt_out(self) -> list[str]:
+    def spelt_out(self) -> pa.Array:
         """Each mention's words, with the abbreviations that its text defines written out."""
-        spellings, text, defined = [mention.words for mention in self.mentions], None, {}
+        places, spellings, text, defined = [], [], None, {}
         for at in np.flatnonzero(self.has_context).tolist():
             if self.mentions[at].text is not text:
                 defined = abbreviations(text := self.mentions[at].text)
             if defined:
-                spellings[at] = expand(spellings[at], defined)
-        return spellings
+                places.append(at)
+                spellings.append(expand(self.mentions[at].words, defined))
+        return replaced(self.words, np.array(places, np.int64), spellings)
 
     @computed_once
     def written(self) -> np.ndarray:
-        return short_hashes(pa.array(self.spelt_out, pa.string()))
+        return short_hashes(self.spelt_out)
 
     @computed_once
     def is_acronym(self) -> np.ndarray:
-        return np.array([len(words) < 12 and words.isupper() for words in self.spelt_out], bool)
+        is_short = pc.utf8_length(self.spelt_out).to_numpy() < 12
+        return is_short & pc.utf8_is_upper(self.spelt_out).to_numpy(False)
 
     @computed_once
     def in_lower_case(self) -> np.ndarray:
-        return np.array([*map(str.islower, self.spelt_out)], bool)
+        return pc.utf8_is_lower(self.spelt_out).to_numpy(False)
 
     @computed_once
-    def forms(self) -> list[str]:
-        return [*map(form_of, self.spelt_out)]
+    def _forms(self) -> tuple[pa.Array, np.ndarray]:
+        return numbered(forms_of(self.spelt_out))
 
-    @computed_once
+    @property
     def name(self) -> np.ndarray:
         """Each mention's place in `names`, which has the distinct ones."""
-        return numbered(pa.array(self.forms, pa.string()))[1].astype(np.int64)
+        return self._forms[1]
 
     @computed_once
     def names(self) -> Names:
-        return Names([*dict.fromkeys(self.forms)])
+        return Names(self._forms[0])
 
     @computed_once
     def nearby(self) -> dict[str, surroundings.Keywords]:
@@ -203,7 +226,7 @@ class Batch:
 
     @computed_once
     def longer_names(self) -> np.ndarray:
-        return surroundings.longer_names(self.forms, self.document)
+        return surroundings.longer_names(self.names, self.name, self.document)
 
     def labels(self, rows: np.ndarray, column: str) -> list[str]:
         """The `id` or the `name` of each row."""
@@ -215,6 +238,7 @@ class Batch:
     def cells(self, column: str) -> pa.Array:
         """Each mention's, from its own fields or else from its row."""
         found = [cell_of(row, at, column) for row in self.rows for at in range(len(row.items))]
+        found = found if self.sheet is None else self.sheet.column(column)
         refuse_surrogates("".join(found))
         return pa.array(found, pa.string())
 
@@ -249,8 +273,9 @@ class Batch:
         }
 
     def vectors(self, rows: np.ndarray) -> Block:
-        (vectors, lengths), (own, own_lengths) = self.catalogue.vectors(rows), self.inline_vectors
+        vectors, lengths = self.catalogue.vectors(rows)
         if self.inline:
+            own, own_lengths = self.inline_vectors
             at, inline = rows < 0, ~rows[rows < 0]
             vectors.ids[at], vectors.values[at] = own.ids[inline], own.values[inline]
             lengths[at] = own_lengths[inline]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from typevec.names.columns import numbered
+from typevec.names.strings import numbered
 
 
 def by_document(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -4,8 +4,8 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, compress, repeat
-from typing import Any
+from itertools import chain, compress, groupby, pairwise, repeat
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,12 @@ import pyarrow as pa
 from typevec.attributes.matches import Listed, Match, listed, matches_of
 from typevec.embedding.encoder import Encoder
 from typevec.errors import InputError
-from typevec.files.frames import through_frame
+from typevec.files.frames import FrameSource
 from typevec.files.memory import as_rows, is_frame, weight_of
 from typevec.files.results import with_keys, with_ranks
 from typevec.files.rows import Row
+from typevec.files.sheets import Sheet, as_single_rows
+from typevec.files.source import ReadOptions
 from typevec.index.index import Index
 from typevec.index.lookup import Lookup
 from typevec.linking.advice import advise
@@ -32,13 +34,16 @@ from typevec.linking.retrieval import for_cosine, retrieve
 from typevec.linking.signals.groups import measure
 from typevec.model.rules import Rules
 from typevec.support.chunks import chunks
-from typevec.support.processes import usable_cores
+from typevec.support.processes import reuse_freed_memory, usable_cores
 from typevec.support.threads import mapped
 
 _MOST_AT_ONCE = 8192
 _THREADS = 2  # more would only wait for the interpreter
+_SHARED, _OF_A_SHEET = 1000, 5000  # rows: from which threads share a sheet, and in one batch
 _DECIDED = 40  # log-odds, which round to certainty
 _HINT_MISSED = 0.03  # how often the model gives no sign of a type that an entity has
+
+RowOrSheet = TypeVar("RowOrSheet", bound=Row | Sheet)
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,11 @@ class LinkOptions:
     def matches(self) -> tuple[Match, ...]:
         return matches_of(self.match, self.require)
 
+    @property
+    def typed(self) -> bool:
+        """Whether the model reads even bare names."""
+        return self.explain or self.cosine_only
+
     def __post_init__(self) -> None:
         if self.decisions is not None:
             object.__setattr__(self, "decisions", Decisions.of(self.decisions))
@@ -94,6 +104,7 @@ class Linker:
         ranker: Ranker | None = None,
         **options: Any,
     ) -> None:
+        reuse_freed_memory()
         self.has_index = index is not None
         self.index = Index.build([], encoder) if index is None else index
         self.encoder = self.index.fit_encoder(encoder)
@@ -137,9 +148,9 @@ class Linker:
             k: options.pop(k) for k in ("columns", "context_columns", "keep") if k in options
         }
         needed = [match.column for match in replace(self.options, **options).matches]
-        return through_frame(
-            mentions, "link", reading, partial(self.link_rows, **options), self.check, needed
-        )
+        source = FrameSource(mentions, "link", ReadOptions(**reading), needed)
+        rows = source.sheets(check=self.check)
+        return pa.concat_tables(self.link_rows(rows, source.kept, **options))
 
     def with_rules(self, rules: Rules | None) -> "Linker":
         """The same linker, with other rules."""
@@ -156,14 +167,19 @@ class Linker:
             yield from to_links(table)
 
     def link_rows(
-        self, rows: Iterable[Row], kept: Mapping[str, pa.DataType] | None = None, **options: Any
+        self,
+        rows: Iterable[Row | Sheet],
+        kept: Mapping[str, pa.DataType] | None = None,
+        **options: Any,
     ) -> Iterator[pa.Table]:
         """Links as Arrow tables, a batch at a time."""
         chosen = replace(self.options, **options)
         self.check_options(chosen)
         first = next(batches := self.batches(rows, chosen))
         tables = mapped(
-            lambda batch: with_keys(batch.rows, self.table(batch, chosen), kept or {}),
+            lambda batch: with_keys(
+                batch.sheet or batch.rows, self.table(batch, chosen), kept or {}
+            ),
             chain([first], batches),
             self._threads(first),
         )
@@ -176,14 +192,15 @@ class Linker:
         cores = (runner.threads or usable_cores()) // (4 if is_reading else 1)
         return min(_THREADS, max(1, cores))
 
-    def check(self, row: Row) -> Row:
+    def check(self, row: RowOrSheet) -> RowOrSheet:
         """The row, unless it cannot be linked."""
-        given = [getattr(mention, "candidates", None) for mention in row.items]
+        is_open = isinstance(row, Sheet) or row.kind == "plain"
+        given = [getattr(mention, "candidates", None) for mention in getattr(row, "items", ())]
         if any(given) and (
             ids := [c.entity for own in given for c in own or () if isinstance(c.entity, str)]
         ):
             known_rows(self.index.catalogue, ids)
-        if not self.has_index and (row.kind == "plain" or None in given):
+        if not self.has_index and (is_open or None in given):
             raise InputError("a mention with no candidates needs a knowledge base: give --kb")
         return row
 
@@ -194,13 +211,31 @@ class Linker:
         marked = None if decisions is None else decisions.marked
         return self.encoder.with_names(rows, self._lookup if self.has_index else None, marked)
 
-    def batches(self, rows: Iterable[Row], options: LinkOptions | None = None) -> Iterator[Batch]:
-        """Chunks of rows, of which the model reads the next while this one is being linked.
-
-        Types have no part in a bare name's link, so the model reads those only to explain.
-        """
+    def batches(
+        self, rows: Iterable[Row | Sheet], options: LinkOptions | None = None
+    ) -> Iterator[Batch]:
+        """One or more. Types have no part in a bare name's link, so the model reads those only to explain."""
         options = options or self.options
-        typed, matches = options.explain or options.cosine_only, options.matches
+        if options.typed or options.decisions is not None or self.encoder.rules:
+            rows = as_single_rows(rows)
+        runs = groupby(rows, lambda own: isinstance(own, Sheet))
+        for is_sheet, own in chain([next(runs, (False, iter(())))], runs):
+            make: Any = self._of_sheets if is_sheet else self._of_rows
+            for batch in make(own, options):
+                advise(batch, self.encoder.notices)
+                taken_off = allowance(batch.catalogue, batch.matches, self.model_ranker)
+                yield replace(batch, allowance=taken_off) if taken_off else batch
+
+    def _of_sheets(self, sheets: Iterable[Sheet], options: LinkOptions) -> Iterator[Batch]:
+        for sheet in sheets:
+            count = (
+                1 if len(sheet) < _SHARED else _THREADS * -(-len(sheet) // (_THREADS * _OF_A_SHEET))
+            )
+            for start, end in pairwise(len(sheet) * at // count for at in range(count + 1)):
+                yield Batch.of_sheet(self.index.catalogue, sheet.part(start, end), options.matches)
+
+    def _of_rows(self, rows: Iterable[Row], options: LinkOptions) -> Iterator[Batch]:
+        """The model reads the next chunk while this one is being linked."""
         # A small first chunk lets the other cores embed while it is linked. Large ones cost less a
         # mention, and let inline entities be embedded once.
         most = min(self.encoder.rows_at_once(), _MOST_AT_ONCE)
@@ -209,12 +244,12 @@ class Linker:
         documents = sections(self.with_names(rows, options.decisions))
         cut = chunks(documents, lambda own: ("", sum(map(weight_of, own))), sizes)
         batches = (
-            Batch.of(self.index.catalogue, chunk, typed, self.encoder.rules, matches)
+            Batch.of(
+                self.index.catalogue, chunk, options.typed, self.encoder.rules, options.matches
+            )
             for chunk in cut
         )
         for batch, vectors in self.encoder.pipeline((batch, batch.to_read) for batch in batches):
-            advise(batch, self.encoder.notices)
-            batch = replace(batch, allowance=allowance(batch.catalogue, matches, self.model_ranker))
             yield batch.with_types(vectors, self.index, self.encoder)
 
     def table(self, batch: Batch, options: LinkOptions) -> pa.Table:

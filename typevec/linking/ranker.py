@@ -85,14 +85,25 @@ class Ranker:
         own = ((label, groups[label]) for label in self.networks if label in groups)
         return {label: self.networks[label].standardised(g.signals, g.values) for label, g in own}
 
+    @cached_property
+    def _raw(self) -> dict[str, Network]:
+        return {
+            label: own.for_raw_values(*[self.networks["name"]] * (label != "name"))
+            for label, own in self.networks.items()
+        }
+
     def parts(self, groups: Groups) -> dict[str, np.ndarray]:
         """Each group's part of each pair's log-odds."""
-        inputs, parts = self.inputs(groups), {}
+        parts = {}
+        inputs = {
+            label: np.ascontiguousarray(own.chosen(groups[label].signals, groups[label].values).T)
+            for label, own in self.networks.items()
+            if label in groups
+        }
         for label, own in inputs.items():
-            applies = groups[label].applies
-            shared = [] if label == "name" else [inputs["name"][applies]]
-            parts[label] = np.zeros(len(applies))
-            parts[label][applies] = self.networks[label](own, *shared)
+            at, shared = np.flatnonzero(groups[label].applies), inputs["name"]
+            parts[label] = np.zeros(len(groups[label].applies))
+            parts[label][at] = self._raw[label](own, shared[:0] if label == "name" else shared, at)
         for label in (label for label in groups if label not in self.networks):
             if groups[label].is_weighed:
                 parts[label] = np.zeros(len(groups[label].applies))

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from typevec.index.catalogue import POSTINGS
 from typevec.index.lexicon import INITIALS, TITLE, spellings_of
 from typevec.index.segment import to_text
 from typevec.linking.batch import Batch
@@ -165,7 +166,11 @@ def _near(batch: Batch, mentions: np.ndarray, favour: Favour, is_wide: bool) -> 
     wanted, wider = np.unique(batch.name[mentions]), _WIDER if batch.matches else 1
     least = _OF_THE_BEST / (_WIDER if is_wide else 1)
     features, loosely = batch.names.features.of(wanted), batch.hidden is not None
-    query, form, score = batch.catalogue.near(features, wider * _NEAR_FORMS, least * (not loosely))
+    # A catalogue of synonyms often has the right one under other words.
+    postings = POSTINGS * (_WIDER if is_wide or batch.catalogue.wording else 1)
+    query, form, score = batch.catalogue.near(
+        features, wider * _NEAR_FORMS, least * (not loosely), postings
+    )
     is_chosen = bool(batch.matches) or batch.has_priors
     room = (MOST_NAMESAKES, wider**2 * _OF_A_FORM) if is_chosen else (_NAMESAKES, _OF_A_FORM)
     by_name = _by_name(batch, wanted[query], form, np.where(ranks(query, score) < 2, *room))
@@ -192,8 +197,7 @@ def _holding(batch: Batch, mentions: np.ndarray) -> Pairs:
     parts.append(_by_name(batch, acronyms[at], form, _OF_A_FORM).distinct())
     for pairs in parts:
         merit = 0.03 * np.log1p(batch.column("popularity", pairs.row))
-        for topic in (False, True):
-            merit += batch.cosines(pairs.mention, pairs.row, topic) * in_context[pairs.mention]
+        merit += batch.cosines(pairs.mention, pairs.row) * in_context[pairs.mention]
         pairs.columns["kept"] = ranks(pairs.mention, merit) < _HOLDING
     return stacked([pairs.take(pairs["kept"]) for pairs in parts])
 
@@ -233,7 +237,7 @@ def _inline(batch: Batch) -> tuple[Pairs, pa.Array]:
     forms, spellings = spellings_of(to_text(list(batch.inline)), np.arange(len(batch.inline)))
     owner, at = matching(~row, spellings["row"].astype(np.int64))
     columns = _spelt(owner, ~at, spellings[at]).columns
-    return Pairs(mention[owner], row[owner], columns), pa.array(forms)
+    return Pairs(mention[owner], row[owner], columns), forms
 
 
 def _measured(batch: Batch, found: Pairs, names: Names) -> Pairs:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 from rapidfuzz import process
 from rapidfuzz.distance import Indel, LCSseq, Postfix, Prefix
 
-from typevec.names.columns import Joined, Names, hashes
-from typevec.names.words import Kind
-from typevec.support.arrays import greatest, matching, places, ranges
+from typevec.names.columns import Names
+from typevec.names.strings import objects
+from typevec.names.words import Kind, prefix_of
+from typevec.support.arrays import bounds_of, distinct, greatest, matching, places, ranges
 
 _NEAR = 0.7  # the least likeness of two spellings of one word
 
@@ -66,22 +68,28 @@ def _compare_words(
     names: Names, one: Side, at: np.ndarray, other: Side, other_at: np.ndarray
 ) -> None:
     vocabulary = names.vocabulary
-    distinct, which = np.unique(
-        (one.word[at].astype(np.int64) << 32) + other.word[other_at], return_inverse=True
-    )
-    a, b = distinct >> 32, distinct & 0xFFFFFFFF
+    letters, lengths = vocabulary.letter_sets, vocabulary.lengths
+    a, b = one.word[at], other.word[other_at]
+    # Each letter that only one of the words has is one that their common run lacks.
+    apart = np.bitwise_count(letters[a] ^ letters[b])
+    may_fit = apart <= (1.001 - _NEAR) * (lengths[a] + lengths[b])
+    for ends in vocabulary.ends:
+        may_fit |= ends[a] == ends[b]
+    at, other_at = at[may_fit], other_at[may_fit]
+    both, which = distinct(((a << 32) + b)[may_fit])
+    a, b = both >> 32, both & 0xFFFFFFFF
+    texts = [objects(vocabulary.words.strings.take(own)) for own in (a, b)]
     shared, start, end = (
-        process.cpdist(vocabulary.texts[a], vocabulary.texts[b], scorer=measure.similarity)
-        for measure in (LCSseq, Prefix, Postfix)
+        process.cpdist(*texts, scorer=measure.similarity) for measure in (LCSseq, Prefix, Postfix)
     )
-    lengths = vocabulary.lengths
     shorter, longer = np.minimum(lengths[a], lengths[b]), np.maximum(lengths[a], lengths[b])
     is_digits = vocabulary.kinds & (Kind.NUMBER | Kind.LETTER) == Kind.NUMBER
     are_words = ~is_digits[a] & ~is_digits[b]
     likeness = 2 * shared / (shorter + longer)
-    opposed = (end >= 4) & (vocabulary.prefixes[a] != vocabulary.prefixes[b]) & (longer - end >= 2)
-    prefixes = vocabulary.prefixes & 15
-    opposed &= (end >= lengths[a] - prefixes[a]) & (end >= lengths[b] - prefixes[b])
+    opposed = (end >= 4) & (longer - end >= 2)
+    ours, theirs = (np.array([*map(prefix_of, own[opposed])], np.int64) for own in texts)
+    before, other_before = ((lengths[own] - end)[opposed] for own in (a, b))
+    opposed[opposed] = (ours != theirs) & (before <= ours & 15) & (other_before <= theirs & 15)
     are_words &= ~opposed
     near = likeness * (are_words & (likeness >= _NEAR) & (shorter >= 3))
     is_uncommon = vocabulary.ranks[np.where(lengths[a] < lengths[b], a, b)] < 0
@@ -112,12 +120,11 @@ def _find_acronyms(
     """A word that is the initials of all that the other name has left over."""
     vocabulary = names.vocabulary
     spelt = long_at[~names.bracketed[long.token[long_at]]]
-    bounds = long.pair[spelt].searchsorted(np.arange(pairs + 1))
-    initials = Joined(vocabulary.initials.take(long.word[spelt])).hashes(bounds[:-1], bounds[1:])
+    bounds = bounds_of(np.bincount(long.pair[spelt], minlength=pairs))
+    initials = vocabulary.initials.of_runs(long.word[spelt], bounds[:-1], bounds[1:])
     word = short.word[at]
     found = at[
-        (hashes(vocabulary.words)[word] == initials[short.pair[at]])
-        & (vocabulary.lengths[word] > 1)
+        (vocabulary.words.hashes[word] == initials[short.pair[at]]) & (vocabulary.lengths[word] > 1)
     ]
     short.shortened[found] = True
     long.shortened[spelt[np.isin(long.pair[spelt], short.pair[found])]] = True
@@ -142,14 +149,15 @@ def compare_codes(names: Names, first: np.ndarray, second: np.ndarray) -> dict[s
         "sibling": greatest(pair[at], ((start < shorter) & (likeness > 0.7)) * shorter, count),
     }
     if len(texts):
-        letters = np.array([text.replace("|", "") for text in names.letters.to_pylist()], object)
+        letters = names.texts("letters")
     for label, owner, code, whole in (
         ("first", pair, own, second),
         ("second", other_pair, other, first),
     ):
         is_held = np.zeros(0, bool)
         if len(code):
-            is_held = np.fromiter(map(str.__contains__, letters[whole[owner]], texts[code]), bool)
+            holders = objects(pc.replace_substring(letters.take(whole[owner]), "|", ""))
+            is_held = np.fromiter(map(str.__contains__, holders, texts[code]), bool)
         found[f"{label} held"] = greatest(owner, is_held * lengths[code], count)
         found[f"{label} lacking"] = greatest(owner, ~is_held * lengths[code], count)
     return found

@@ -1,116 +1,28 @@
 """Many names as columns of their words, with the keys and features by which they are found."""
 
-import struct
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from typevec.names.words import MARKS, Kind, facts
-from typevec.support.arrays import bounds_of, ranges, sums
-from typevec.support.memo import Memo
+from typevec.names.strings import Hashed, Joined, numbered, objects, replaced
+from typevec.names.vocabulary import WHOLE_WORD, Vocabulary
+from typevec.names.words import Kind
+from typevec.support.arrays import bounds_of, distinct, ranges, sums
 from typevec.support.threads import computed_once
 
 MOST_PIECES = 48  # of a name; the rest is not compared
-WHOLE_WORD = np.uint32(1)  # the bit that tells a word's feature from a trigram's
-_MINOR_WORDS = 18
-_BASE = 0x9E3779B97F4A7C15  # odd, and so it has an inverse
 
 
-def _powers(count: int) -> list[np.ndarray]:
-    return [np.cumprod(np.full(count, own, np.uint64)) for own in (_BASE, pow(_BASE, -1, 1 << 64))]
-
-
-_SHORT, _kept_powers = 1 << 19, cache(_powers)
-
-
-class Joined:
-    """Any run of neighbouring strings as one, and its hash. Where they were split has no part."""
-
-    def __init__(self, strings: pa.Array) -> None:
-        _, offsets, self._data = strings.buffers()
-        self._offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
-
-    def strings(self, bounds: np.ndarray) -> pa.Array:
-        buffers = [None, pa.py_buffer(self._offsets[bounds]), self._data]
-        return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
-
-    @computed_once
-    def _running(self) -> tuple[np.ndarray, np.ndarray]:
-        content = np.frombuffer(self._data or b"", np.uint8, self._offsets[-1])
-        size = 1 << len(content).bit_length()
-        powers, inverses = _kept_powers(size) if size <= _SHORT else _powers(len(content) + 1)
-        totals = np.zeros(len(content) + 1, np.uint64)
-        np.cumsum(content * powers[1 : len(totals)], out=totals[1:])
-        return totals[self._offsets], inverses[self._offsets]
-
-    def hashes(self, starts: Any, ends: Any) -> np.ndarray:
-        """uint64, and 0 for no text."""
-        totals, inverses = self._running
-        return (totals[ends] - totals[starts]) * inverses[starts]
-
-
-def hashes(strings: pa.Array) -> np.ndarray:
-    return Joined(strings).hashes(slice(None, -1), slice(1, None))
-
-
-def short_hashes(strings: pa.Array) -> np.ndarray:
-    return (hashes(strings) >> np.uint64(32)).astype(np.uint32)
-
-
-def numbered(strings: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct strings, and each one's place among those."""
-    encoded = strings.dictionary_encode()
-    return encoded.dictionary, encoded.indices.to_numpy()
-
-
-def _packed(word: str) -> bytes:
-    """`facts` as one value, which Arrow takes far faster than a tuple: _HEAD, and then the stem."""
-    stem, kind, rank, prefix = facts(word)
-    prefix_id = len(prefix) + (zlib.crc32(prefix.encode()) % 4096 << 4) if prefix else 0
-    return _PACK(kind, rank, prefix_id, _MARKS.get(word, len(MARKS))) + stem.encode()
-
-
-_PACK, _MARKS = struct.Struct("<BiHB").pack, {mark: at for at, mark in enumerate(MARKS)}
-_HEAD = np.dtype([("kind", "u1"), ("rank", "<i4"), ("prefix", "<u2"), ("mark", "u1")])
-_FACTS = Memo(_packed)
-
-
-class Vocabulary:
-    """`facts` of some distinct words, as columns. A prefix's lowest four bits are its length."""
-
-    def __init__(self, words: pa.Array) -> None:
-        self.words = words
-        self.texts = words.to_numpy(zero_copy_only=False)
-        packed = pa.array([*map(_FACTS.__getitem__, self.texts)], pa.binary())
-        self.stems = pc.binary_slice(packed, _HEAD.itemsize, 1 << 30).view(pa.string())
-        heads = pc.binary_slice(packed, 0, _HEAD.itemsize).buffers()[2]
-        known = np.frombuffer(heads, _HEAD, len(words))
-        self.kinds, self.ranks, self.prefixes, marks = (known[n].copy() for n in _HEAD.names or ())
-        self.features = short_hashes(self.stems) | WHOLE_WORD
-        self.opens, self.closes, self.comma, self.possessive = (marks == at for at in range(4))
-
-    @computed_once
-    def letters(self) -> pa.Array:
-        """The words, with a number ended as in its stem."""
-        numbers = pc.binary_join_element_wise(self.words, "|", "")
-        return pc.if_else(pc.utf8_is_digit(self.words), numbers, pc.utf8_ltrim(self.words, "'"))
-
-    @computed_once
-    def lengths(self) -> np.ndarray:
-        return pc.utf8_length(self.words).to_numpy()
-
-    @computed_once
-    def initials(self) -> pa.Array:
-        """Empty for words such as `for` and `in`."""
-        is_minor = (self.ranks >= 0) & (self.ranks < _MINOR_WORDS) & (self.lengths > 1)
-        return pc.if_else(is_minor, "", pc.utf8_slice_codeunits(self.words, 0, 1))
+def _split(texts: pa.Array, separator: str, most: int) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+    """The bounds of each text's first parts, the distinct parts, and which of those each is."""
+    split = pc.split_pattern(texts, separator)
+    if np.diff(split.offsets.to_numpy()).max(initial=0) > most:
+        split = pc.list_slice(split, 0, most)
+    return split.offsets.to_numpy().astype(np.int64), *numbered(split.flatten())
 
 
 @dataclass(frozen=True)
@@ -130,36 +42,33 @@ class Features:
 class Names:
     """Name `i` has the tokens from `bounds[i]` to `bounds[i + 1]`, and `word` has each one's word.
 
-    A *piece* is a word or a whole code. Brackets and commas are no tokens, but mark those near them.
+    A *piece* is a word or a whole code, and `piece` and `piece_bounds` are the same for those.
+    Brackets and commas are pieces but no tokens, and mark the tokens near them.
     """
 
     def __init__(self, forms: pa.Array | Sequence[str]) -> None:
         self.forms = forms if isinstance(forms, pa.Array) else pa.array(forms, pa.string())
         self._keys: dict[str, np.ndarray] = {}
-        split = pc.list_slice(pc.split_pattern(self.forms, " "), 0, MOST_PIECES)
-        self._piece_bounds = bounds_of(split.value_lengths().to_numpy())
-        pieces, self._piece = numbered(split.flatten())
-        parts = pc.list_slice(pc.split_pattern(pieces, "-"), 0, MOST_PIECES // 4)
-        words, self._part_word = numbered(parts.flatten())
-        self._part_bounds = parts_at = bounds_of(parts.value_lengths().to_numpy())
+        self.piece_bounds, self.pieces, self.piece = _split(self.forms, " ", MOST_PIECES)
+        self._part_bounds, words, self._part_word = _split(self.pieces, "-", MOST_PIECES // 4)
         self.vocabulary = vocabulary = Vocabulary(words)
 
-        piece, at = ranges(parts_at[self._piece], parts_at[self._piece + 1])
+        parts_at = self._part_bounds
+        piece, at = ranges(parts_at[self.piece], parts_at[self.piece + 1])
         word = self._part_word[at]
-        name = np.repeat(np.arange(len(self)), np.diff(self._piece_bounds))[piece]
-        first = np.searchsorted(name, np.arange(len(self)))
+        name = np.repeat(np.arange(len(self)), np.diff(self.piece_bounds))[piece]
+        first = bounds_of(np.bincount(name, minlength=len(self)))[name]
 
-        def so_far(flags: np.ndarray) -> np.ndarray:
-            total = np.cumsum(flags)
-            return total - (total - flags)[first[name]]
+        def so_far(steps: np.ndarray) -> np.ndarray:
+            return (total := bounds_of(steps))[1:] - total[first]
 
-        is_word = ~(vocabulary.opens | vocabulary.closes | vocabulary.comma)[word]
-        bracketed = so_far(vocabulary.opens[word]) > so_far(vocabulary.closes[word])
+        kept = np.flatnonzero(~(vocabulary.opens | vocabulary.closes | vocabulary.comma)[word])
+        bracketed = so_far((vocabulary.opens.astype(np.int64) - vocabulary.closes)[word]) > 0
         after_comma = so_far(vocabulary.comma[word] & ~bracketed) > 0
-        self.word, self.name = word[is_word], name[is_word]
-        self.bracketed, self.after_comma = bracketed[is_word], after_comma[is_word]
-        self.in_code = (np.diff(parts_at) > 1)[self._piece[piece[is_word]]]
-        self.bounds = np.searchsorted(self.name, np.arange(len(self) + 1))
+        self.word, self.name = word[kept], name[kept]
+        self.bracketed, self.after_comma = bracketed[kept], after_comma[kept]
+        self.in_code = (np.diff(parts_at) > 1)[self.piece[piece[kept]]]
+        self.bounds = bounds_of(np.bincount(self.name, minlength=len(self)))
 
     def __len__(self) -> int:
         return len(self.forms)
@@ -182,88 +91,78 @@ class Names:
         telling = self.kinds & (Kind.FILLER | Kind.LEGAL_FORM) == 0
         return telling | (sums(telling, self.bounds) == 0)[self.name]
 
-    def _joined(self, strings: pa.Array, kept: np.ndarray | None = None) -> pa.Array:
-        if kept is None:
-            return Joined(strings.take(self.word)).strings(self.bounds)
-        return Joined(strings.take(self.word[kept])).strings(
-            np.append(0, np.cumsum(kept))[self.bounds]
-        )
+    def _tokens(self, kind: str) -> tuple[Hashed, np.ndarray, np.ndarray]:
+        """The strings that a kind of text is made of, which each token has, and the names' bounds."""
+        vocabulary = self.vocabulary
+        if kind == "letters":
+            return vocabulary.letters, self.word, self.bounds
+        kept = self.telling if kind == "stems" else self.telling & ~self.bracketed
+        if kind in ("heads", "initials"):
+            kept &= ~self.after_comma
+        strings = vocabulary.initials if kind == "initials" else vocabulary.stems
+        return strings, self.word[kept], bounds_of(kept)[self.bounds]
 
-    @computed_once
-    def letters(self) -> pa.Array:
-        """Each name's words as they are, with nothing between them."""
-        return self._joined(self.vocabulary.letters)
+    def texts(self, kind: str) -> pa.Array:
+        """Each name's words with nothing between them, in one of these kinds.
 
-    @computed_once
-    def stems(self) -> pa.Array:
-        """The same of its telling words' stems. Two names that share these count as one name."""
-        return self._joined(self.vocabulary.stems, self.telling)
-
-    @computed_once
-    def unqualified(self) -> pa.Array:
-        """`stems`, without what stands in brackets."""
-        return self._joined(self.vocabulary.stems, self.telling & ~self.bracketed)
-
-    @computed_once
-    def heads(self) -> pa.Array:
-        """`unqualified`, up to the first comma."""
-        kept = self.telling & ~self.bracketed & ~self.after_comma
-        return self._joined(self.vocabulary.stems, kept)
-
-    @computed_once
-    def initials(self) -> pa.Array:
-        kept = self.telling & ~self.bracketed & ~self.after_comma
-        return self._joined(self.vocabulary.initials, kept)
+        `letters` has them as they are. `stems` has the stems of the telling ones, and two names
+        that share those count as one name. `unqualified` leaves out what stands in brackets,
+        `heads` also ends at the first comma, and `initials` are those of the head.
+        """
+        own, word, bounds = self._tokens(kind)
+        return Joined(own.strings.take(word)).strings(bounds)
 
     def keys(self, kind: str) -> np.ndarray:
-        """The hashes of `letters`, `stems`, `unqualified`, `heads` or `initials`."""
+        """The hashes of `texts`."""
         if kind not in self._keys:
-            self._keys[kind] = hashes(getattr(self, kind))
+            own, word, bounds = self._tokens(kind)
+            self._keys[kind] = own.of_runs(word, bounds[:-1], bounds[1:])
         return self._keys[kind]
 
     @computed_once
-    def _piece_texts(self) -> np.ndarray:
-        vocabulary = self.vocabulary
-        joined = Joined(vocabulary.words.take(self._part_word)).strings(self._part_bounds)
-        alone = vocabulary.stems.take(self._part_word[self._part_bounds[:-1]])
-        texts = pc.if_else(np.diff(self._part_bounds) > 1, joined, pc.utf8_rtrim(alone, "|"))
-        return texts.to_numpy(zero_copy_only=False)
+    def _piece_texts(self) -> pa.Array:
+        """A word's stem, or a code's words."""
+        vocabulary, bounds = self.vocabulary, self._part_bounds
+        alone = pc.ascii_rtrim(vocabulary.stems.strings.take(self._part_word[bounds[:-1]]), "|")
+        codes = np.flatnonzero((sizes := np.diff(bounds)) > 1)
+        words = self._part_word[ranges(bounds[codes], bounds[codes + 1])[1]]
+        joined = Joined(vocabulary.words.strings.take(words)).strings(bounds_of(sizes[codes]))
+        return replaced(alone, codes, joined)
 
     @computed_once
     def codes(self) -> tuple[np.ndarray, np.ndarray]:
         """The bounds of each name's codes, and their texts. A code is a long number, or has one."""
         is_number = self.vocabulary.kinds[self._part_word[self._part_bounds[:-1]]] & Kind.NUMBER > 0
-        lengths = sums(self.vocabulary.lengths[self._part_word], self._part_bounds)
-        is_digits = is_number & pc.utf8_is_digit(pa.array(self._piece_texts, pa.string())).to_numpy(
-            False
-        )
-        is_code = ((np.diff(self._part_bounds) > 1) | (is_digits & (lengths > 4)))[self._piece]
-        bounds = np.append(0, np.cumsum(is_code))[self._piece_bounds]
-        return bounds, self._piece_texts[self._piece[is_code]]
+        is_long = sums(self.vocabulary.lengths[self._part_word], self._part_bounds) > 4
+        is_code = ((np.diff(self._part_bounds) > 1) | (is_number & is_long))[self.piece]
+        texts = objects(self._piece_texts.take(self.piece[is_code]))
+        return bounds_of(is_code)[self.piece_bounds], texts
 
     @computed_once
     def features(self) -> Features:
         """Each name's stems, and the character trigrams of its pieces. Word order has no part."""
-        vocabulary, texts = self.vocabulary, self._piece_texts
-        text = f" {' '.join(texts)} "
-        codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
-        is_gap = codes == ord(" ")
-        inside = np.flatnonzero(~is_gap[1:-1])
-        mixed = (codes[inside] * np.uint32(1_000_003) + codes[inside + 1]) * np.uint32(1_000_003)
-        trigrams = (mixed + codes[inside + 2]) * np.uint32(2_654_435_761) << np.uint32(1)
-        piece = np.append(
-            np.cumsum(is_gap)[inside] - 1, ranges(self._part_bounds[:-1], self._part_bounds[1:])[0]
-        )
-        found = np.append(trigrams, vocabulary.features[self._part_word])
+        vocabulary, texts, parts = self.vocabulary, self._piece_texts, np.diff(self._part_bounds)
+        text = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), " ")[0].as_py()
+        codes = np.frombuffer(f" {text} ".encode("utf-32-le", "replace"), np.uint32)
+        mixed = (codes[:-2] * np.uint32(1_000_003) + codes[1:-1]) * np.uint32(1_000_003)
+        trigrams = (mixed + codes[2:]) * np.uint32(2_654_435_761) << np.uint32(1)
+        # Each piece's trigrams, and then its words
+        sizes = np.c_[pc.utf8_length(texts).to_numpy(), parts]
+        is_word = np.repeat(np.tile([False, True], len(texts)), sizes.ravel())
+        found = np.empty(len(is_word), np.uint32)
+        found[~is_word] = trigrams[codes[1:-1] != ord(" ")]
+        found[is_word] = vocabulary.features[self._part_word]
         is_mark = vocabulary.opens | vocabulary.closes | vocabulary.comma | vocabulary.possessive
-        kept = ~is_mark[self._part_word[self._part_bounds[:-1]]][piece]
-        ids, column = np.unique(found[kept], return_inverse=True)
-        ones = np.ones(max(len(column), len(self._piece)), np.float32)
-        of_pieces = sparse.csr_matrix(
-            (ones[: len(column)], (piece[kept], column)), (len(texts), len(ids))
-        )
-        parts = (ones[: len(self._piece)], self._piece, self._piece_bounds)
-        return Features(sparse.csr_matrix(parts, (len(self), len(texts))) @ of_pieces, ids)
+        counts = sizes[:, 0] + parts
+        is_kept = ~is_mark[self._part_word[self._part_bounds[:-1]]]
+        ids, column = distinct(found[np.repeat(is_kept, counts)])
+        of_pieces = _ones(column, bounds_of(counts * is_kept), len(ids))
+        return Features(_ones(self.piece, self.piece_bounds, len(texts)) @ of_pieces, ids)
+
+
+def _ones(columns: np.ndarray, bounds: np.ndarray, width: int) -> sparse.csr_matrix:
+    parts = np.ones(len(columns), np.float32), columns.astype(np.int32), bounds.astype(np.int32)
+    return sparse.csr_matrix(parts, (len(bounds) - 1, width))
 
 
 def rarity(holders: np.ndarray, names: int) -> np.ndarray:
@@ -285,7 +184,11 @@ def cosines(
     features: Features, rarities: np.ndarray, first: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
     """Of each pair's trigrams and of its words, by TF-IDF: [2, pairs]."""
-    both, which = np.unique((first.astype(np.int64) << 32) + second, return_inverse=True)
-    vectors, is_word = weighted(features, rarities), features.ids & WHOLE_WORD
-    products = vectors[both >> 32].multiply(vectors[both & 0xFFFFFFFF])
-    return (products @ np.c_[1 - is_word, is_word].astype(float)).round(5)[which].T
+    both, which = distinct((first.astype(np.int64) << 32) + second)
+    counts, is_word = features.counts, features.ids & WHOLE_WORD
+    squares = (rarities.astype(float) ** 2 * np.array([1 - is_word, is_word])).T.copy()
+    products = counts[both >> 32].multiply(counts[both & 0xFFFFFFFF])
+    np.sqrt(products.data, out=products.data)
+    lengths = np.sqrt(counts @ squares).clip(1e-9)
+    found = products @ squares / lengths[both >> 32] / lengths[both & 0xFFFFFFFF]
+    return found.round(5)[which].T

@@ -1,13 +1,16 @@
 """How two names agree and differ, as signals. What is left over counts by how telling it is."""
 
 import numpy as np
+import pyarrow.compute as pc
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, Prefix
+from scipy import sparse
 
 from typevec.names.alignment import Side, align, compare_codes
 from typevec.names.columns import Names, rarity
+from typevec.names.strings import objects
 from typevec.names.words import Kind
-from typevec.support.arrays import greatest
+from typevec.support.arrays import bounds_of, greatest
 
 Signals = dict[str, np.ndarray]
 
@@ -28,11 +31,11 @@ def compare(
     sides, count, signals = align(names, mention, name), len(name), Signals()
     for label, side, own in zip(("mention", "name"), sides, (mention, name), strict=True):
         found = _of_side(names, side, own, weights, holders == 0)
-        signals |= {label + what: values for what, values in found.items()}
+        signals |= {label + what: values.astype(np.float32) for what, values in found.items()}
     for what in _ON_BOTH:
         both = np.minimum(signals[f"mention{what}"], signals[f"name{what}"])
         signals["both" + what.removeprefix("'s")] = both
-    texts = np.array([text[:_LONGEST] for text in names.stems.to_pylist()], object)
+    texts = objects(pc.utf8_slice_codeunits(names.texts("stems"), 0, _LONGEST))
     first, second = texts[mention], texts[name]
     initials, letters = names.keys("initials"), names.keys("letters")
     side, shared = sides[0], sides[0].same & names.telling[sides[0].token]
@@ -62,19 +65,25 @@ def _of_side(
     is_word = kinds & (Kind.NUMBER | Kind.LETTER) == 0
     english = np.where(vocabulary.ranks < 0, 1, np.log(vocabulary.ranks + 2) / _RAREST) ** 3
     english = english[side.word] * main
+    bounds = bounds_of(np.diff(names.bounds)[own])
+    by_pair = sparse.csr_array(
+        (np.ones(len(token)), np.arange(len(token)), bounds), (count, len(token))
+    )
 
     def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(side.pair, values, count)
+        return by_pair @ values.astype(float, copy=False)
 
     def most(values: np.ndarray) -> np.ndarray:
-        at = np.flatnonzero(values)
+        at = np.flatnonzero(values if values.dtype == bool else values > 0)
         return greatest(side.pair[at], values[at], count)
 
     def has(kind: Kind) -> np.ndarray:
         return kinds & kind > 0
 
     whole, lacking = total(weight) + 1e-6, weight * (1 - credit)
-    first = -greatest(side.pair[main], -token[main], count, -np.inf)
+    before = bounds_of(names.telling & ~names.bracketed)  # the main words before each token
+    is_first = (before[:-1] == before[names.bounds[names.name]])[token]
+    is_last = (before[1:] == before[names.bounds[names.name + 1]])[token]
     return {
         " matched": total(weight * credit) / whole,
         " matched exactly": total(weight * side.same) / whole,
@@ -98,8 +107,8 @@ def _of_side(
         "'s contrast left": most(left & has(Kind.CONTRAST)),
         "'s legal form left": most(~side.same & has(Kind.LEGAL_FORM)),
         "'s filler left": most(~side.same & has(Kind.FILLER)),
-        "'s first word left": most(left & (token == first[side.pair])),
-        "'s last word left": most(left & (token == most(token * main)[side.pair])),
+        "'s first word left": most(left & is_first),
+        "'s last word left": most(left & is_last),
         "'s brackets left": most(lacking * bracketed),
         "'s brackets matched": most(weight * credit * bracketed),
         " left after a comma": total(left & names.after_comma[token]) / np.maximum(1, total(left)),

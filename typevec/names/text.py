@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from typevec.names.characters import Characters, Class
-from typevec.names.columns import Joined, Vocabulary, numbered
+from typevec.names.strings import numbered
+from typevec.names.vocabulary import Vocabulary
 from typevec.names.words import Kind, words_of
 from typevec.support.arrays import bounds_of, ranges
 from typevec.support.memo import Memo
@@ -77,11 +78,12 @@ class Text:
         )
         first, last = first[is_whole], last[is_whole]
         is_filler = (own.kinds & Kind.FILLER > 0)[self.word]
-        letters = Joined(_blanked(own.letters.take(self.word), self.is_mark)).hashes(
-            first, last + 1
-        )
-        stems = Joined(_blanked(own.stems.take(self.word), self.is_mark | is_filler)).hashes(
-            first, last + 1
+        letters, stems = (
+            strings.of_runs(self.word[kept], (at := bounds_of(kept))[first], at[last + 1])
+            for strings, kept in [
+                (own.letters, ~self.is_mark),
+                (own.stems, ~self.is_mark & ~is_filler),
+            ]
         )
         loose = ~is_filler[first] & ~is_filler[last] & (stems != letters)
         return (
@@ -89,7 +91,3 @@ class Text:
             np.r_[last, last[loose]] + 1,
             np.r_[letters, stems[loose]],
         )
-
-
-def _blanked(strings: pa.Array, where: np.ndarray) -> pa.Array:
-    return pa.compute.if_else(where, "", strings)

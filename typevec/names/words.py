@@ -8,6 +8,7 @@ import html
 import re
 import string
 import unicodedata
+import zlib
 from enum import IntFlag
 from functools import cache
 from pathlib import Path
@@ -31,7 +32,9 @@ _WORD = re.compile(
     re.VERBOSE,
 )
 _PLAIN_WORD = re.compile(r'(\(?)"?([A-Za-z]+|[0-9]+)"?(\)?)(?:(,)|[.:;])?"?')
+_MARK_IN_CODE = re.compile(r"-?([(),]|'s)-?")
 _ESCAPE = re.compile(r"&#?\w{2,8};|.", re.DOTALL)
+_UNSPELT = {"dotted": ".", "grouped": ",", "spelt": "'"}
 _ROMAN = "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix xx xxi xxii xxiii"
 _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
@@ -40,8 +43,9 @@ _NUMERALS = {
     for words in (_ROMAN, _CARDINALS, _ORDINALS)
     for number, word in enumerate(words.split(), 1)
 }
-_OTHER_STEMS = _NUMERALS | {"saint": "st", "mount": "mt", "fort": "ft", "grey": "gray"}
+OTHER_STEMS = _NUMERALS | {"saint": "st", "mount": "mt", "fort": "ft", "grey": "gray"}
 _BRITISH = re.compile(r"[ao](?=e[a-z]{2})|(?<=[a-z]{3}o)u(?=r(?:$|al|ed|hood))")
+IRREGULAR = ("ae", "oe", "our", "isation")  # what a word with a British spelling holds
 _FILLERS = frozenset({"the", "of", "and", "'s"})
 _LEGAL_FORMS = frozenset(
     "ltd limited inc incorporated corp corporation co company plc llc llp lp gmbh ag sa nv bv "
@@ -79,14 +83,13 @@ class Kind(IntFlag):
     CONTRAST = 16
 
 
-_FILLER, _LEGAL_FORM, _NUMBER, _ONE_LETTER, _CONTRAST = map(int, Kind)  # quicker than an enum
-_KINDS = {
-    word: kind
+KINDS = {
+    word: int(kind)
     for kind, words in [
-        (_FILLER, _FILLERS),
-        (_LEGAL_FORM, _LEGAL_FORMS),
-        (_ONE_LETTER, string.ascii_lowercase),
-        (_CONTRAST, _CONTRASTS),
+        (Kind.FILLER, _FILLERS),
+        (Kind.LEGAL_FORM, _LEGAL_FORMS),
+        (Kind.LETTER, string.ascii_lowercase),
+        (Kind.CONTRAST, _CONTRASTS),
     ]
     for word in words
 }
@@ -133,10 +136,8 @@ def words_of(piece: str) -> list[Word]:
 
 def _spelt(found: re.Match[str]) -> str:
     word, kind = found[0], found.lastgroup
-    if kind == "ordinal":
-        return word[:-2]
     if kind:
-        return word.replace({"dotted": ".", "grouped": ",", "spelt": "'"}[kind], "")
+        return word[:-2] if kind == "ordinal" else word.replace(_UNSPELT[kind], "")
     if len(word) == 1 and "α" <= word <= "ω":
         return unicodedata.name(word).split()[-1].lower().replace("lamda", "lambda")
     return "and" if word == "&" else word
@@ -147,9 +148,13 @@ def _form_of_piece(piece: str) -> str:
         return piece.lower()
     if plain := _PLAIN_WORD.fullmatch(piece):  # most of the rest, and far quicker
         return " ".join(filter(None, plain.groups())).lower()
-    words = [word.text for word in words_of(piece)]
-    form = ("-" if any(map(str.isdigit, words)) else " ").join(words)
-    return " ".join(re.sub(r"-?([(),]|'s)-?", r" \1 ", form).split())
+    if ";" in piece:
+        words = [word.text for word in words_of(piece)]
+    else:
+        words = [*map(_spelt, _WORD.finditer(piece.translate(_FOLDING)))]
+    if not any(map(str.isdigit, words)):
+        return " ".join(words)
+    return " ".join(" ".join(_MARK_IN_CODE.split("-".join(words))).split())
 
 
 PIECE_FORMS = Memo(_form_of_piece)
@@ -171,20 +176,20 @@ def singular(word: str) -> str:
     return word[:-2] if word.endswith(("sses", "xes", "ches", "shes")) else word[:-1]
 
 
-def facts(word: str) -> tuple[str, int, int, str]:
-    """A word's stem, its Kind, its rank in English (-1 for none), and any prefix of contrast.
+def stem_of(word: str) -> str:
+    """A number's ends in `|`, so that `1 12` and `11 2` differ when their words are joined."""
+    stem = OTHER_STEMS.get(word) or singular(word)
+    if stem.isdigit() and stem.isascii():
+        return stem + "|"
+    if any(map(stem.__contains__, IRREGULAR)):
+        return _BRITISH.sub("", stem).replace("isation", "ization")
+    return stem
 
-    A number's stem ends in `|`, so that `1 12` and `11 2` differ when their words are joined.
-    """
-    stem = _OTHER_STEMS.get(word) or singular(word)
-    if "ae" in stem or "oe" in stem or "our" in stem:
-        stem = _BRITISH.sub("", stem)
-    stem = stem.replace("isation", "ization")
-    kind = _KINDS.get(word, 0) | _KINDS.get(stem, 0) & _CONTRAST
-    if stem.isdigit():
-        stem, kind = stem + "|", kind | _NUMBER
-    prefix = _PREFIX.match(word)
-    return stem, kind, common_words().get(word, -1), prefix[0] if prefix else ""
+
+def prefix_of(word: str) -> int:
+    """A number for any prefix of contrast, whose lowest four bits are its length, or else 0."""
+    found = _PREFIX.match(word)
+    return len(found[0]) + (zlib.crc32(found[0].encode()) % 4096 << 4) if found else 0
 
 
 @cache

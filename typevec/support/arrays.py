@@ -53,3 +53,17 @@ def ranks(group: np.ndarray, merit: np.ndarray) -> np.ndarray:
     rank = np.empty(len(order), np.int64)
     rank[order] = np.arange(len(order)) - ordered.searchsorted(ordered)
     return rank
+
+
+def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct numbers, and each one's place among those."""
+    if values.dtype != np.uint32:
+        return np.unique(values, return_inverse=True)
+    # With its place in its lower half, a number sorts several times faster than by `argsort`.
+    packed = (values.astype(np.uint64) << np.uint64(32)) + np.arange(len(values), dtype=np.uint64)
+    packed.sort()
+    ordered, is_new = (packed >> np.uint64(32)).astype(np.uint32), np.ones(len(values), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    which = np.empty(len(values), np.int64)
+    which[packed.view(np.int64) & 0xFFFFFFFF] = np.cumsum(is_new) - 1
+    return ordered[is_new], which

@@ -39,21 +39,36 @@ class Network:
         layers[0][len(inputs) :] *= 0.1
         return cls(inputs, sample.mean(axis=0), sample.std(axis=0) + np.float32(0.15), layers)
 
+    def chosen(self, names: tuple[str, ...], values: np.ndarray) -> np.ndarray:
+        """Its inputs, from columns with these names."""
+        return values if names == self.inputs else values[:, [*map(names.index, self.inputs)]]
+
     def standardised(self, names: tuple[str, ...], values: np.ndarray) -> np.ndarray:
-        if names != self.inputs:
-            values = values[:, [*map(names.index, self.inputs)]]
-        values = np.subtract(values, self.mean, order="C")
+        values = np.subtract(self.chosen(names, values), self.mean, order="C")
         return np.divide(values, self.spread, out=values)
 
-    def __call__(self, *columns: np.ndarray) -> np.ndarray:
-        """In float64, so that the other rows have no bearing on a row's result."""
-        found, width = [np.zeros(0)], len(self.layers[0])
-        for at in range(0, len(columns[0]), _CACHED_ROWS):
-            block = [own[at : at + _CACHED_ROWS] for own in columns]
-            x = np.zeros((-(-len(block[0]) // _ROWS) * _ROWS, width))
-            np.concatenate(block, axis=1, out=x[: len(block[0])])
-            found.append(self.activations(x.reshape(-1, _ROWS, width))[-1].ravel()[: len(block[0])])
-        return np.concatenate(found)
+    def for_raw_values(self, *others: "Network") -> "Network":
+        """One that standardises by itself: its own inputs, and then those of the `others`.
+
+        It is in float64, so that the other rows have no bearing on a row's result.
+        """
+        mean = np.concatenate([own.mean for own in (self, *others)])
+        spread = np.concatenate([own.spread for own in (self, *others)])
+        first, bias, *rest = (layer.astype(np.float64) for layer in self.layers)
+        first /= spread[:, None]
+        bias -= np.einsum("i,ij->j", mean, first)
+        inputs = tuple(name for own in (self, *others) for name in own.inputs)
+        return Network(inputs, mean * 0, spread / spread, [first, bias, *rest])
+
+    def __call__(self, own: np.ndarray, shared: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """For each column of `own`, followed by column `at` of `shared`. Each row is an input."""
+        found, x = np.zeros(len(at)), np.zeros((len(self.inputs), _CACHED_ROWS))
+        for start in range(0, len(at), _CACHED_ROWS):
+            some = slice(start, start + (count := len(at[start : start + _CACHED_ROWS])))
+            x[: len(own), :count], x[len(own) :, :count] = own[:, some], shared.take(at[some], 1)
+            blocks = x.reshape(len(x), -1, _ROWS)[:, : -(-count // _ROWS)].transpose(1, 2, 0)
+            found[some] = self.activations(blocks)[-1].ravel()[:count]
+        return found
 
     def activations(self, x: np.ndarray) -> list[np.ndarray]:
         """Each layer's input, and last the output."""

@@ -46,6 +46,14 @@ def collect_seldom() -> None:
     atexit.register(gc.freeze)  # or it would go through every module once more
 
 
+def reuse_freed_memory() -> None:
+    """glibc hands memory back to the system, to be faulted in again, until it has freed a large block.
+
+    Any large array has this effect, so it changes nothing that a caller could count on.
+    """
+    bytes(30 << 20)
+
+
 def claim_process() -> None:
     """Say that no caller's code runs in this process."""
     global _is_own

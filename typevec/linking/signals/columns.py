@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from typevec.attributes.columns import Column, Values
 from typevec.attributes.priors import INSIDE, keys_near
@@ -108,10 +109,11 @@ class Evidence:
         if not batch.has_priors:
             return found
         keys = batch.column("attribute_keys", pairs.row)
-        is_said = batch.has_context | np.array(
-            ["," in own or "(" in own for own in batch.forms], bool
-        )
+        is_qualified = pc.match_substring_regex(batch.names.forms, "[,(]").to_numpy(False)
+        is_said = batch.has_context | is_qualified[batch.name]
         own = np.flatnonzero(wanted & is_said[pairs.mention] & (keys[:, 0] > 0))
+        if not len(own):
+            return found
         phrases, distances = keys_near(batch.mentions, np.unique(pairs.mention[own]))
         at = places((pairs.mention[own, None] << 32) + keys[own], phrases)
         weights = np.append(_NAMED[distances], 0)[at] * (keys[own] > 0)

@@ -82,7 +82,7 @@ def document(batch: Batch, pairs: Pairs) -> Signals:
         "is usual": pairs["count exact"] / (pairs.total(pairs["count exact"]) + 0.5),
         "has the types": pairs["cosine"] * pairs["exact"],
     }
-    at, twin, words = at[twin >= 0], twin[twin >= 0], batch.spelt_out
+    at, twin, words = at[twin >= 0], twin[twin >= 0], batch.spelt_out.to_pylist()
     signals = {f"longer name {n}": greatest(at, own[twin], len(pairs)) for n, own in known.items()}
     ends = [words[b].endswith(words[a]) for a, b in zip(short, long, strict=True)]
     return signals | {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -70,8 +71,11 @@ def measure(batch: Batch, pairs: Pairs, names: Names) -> dict[str, Group]:
     for label, (applies, compute) in groups.items():
         if applies.any():
             signals = compute(batch, pairs)
-            values = np.array([*signals.values()], np.float32).T
-            found[label] = Group(applies, (*signals,), values if applies.all() else values[applies])
+            at: Any = slice(None) if applies.all() else np.flatnonzero(applies)
+            values = np.empty((len(signals), np.count_nonzero(applies)), np.float32)
+            for row, own in zip(values, signals.values(), strict=True):
+                row[:] = own[at]
+            found[label] = Group(applies, (*signals,), values.T)
     return found
 
 
@@ -89,7 +93,7 @@ def _name(names: Names, batch: Batch, pairs: Pairs) -> Signals:
     both, at = np.unique(pair_keys(batch.name[pairs.mention], pairs["form"]), return_inverse=True)
     holders = batch.catalogue.holders(names.vocabulary.features)
     compared = compare(names, both >> 34, both & 0xFFFFFFFF, holders, batch.catalogue.form_count)
-    signals = {name: own[at] for name, own in compared.items()}
+    signals = {name: compared.pop(name)[at] for name in [*compared]}
     signals |= {name: pairs[name] for name in _FROM_RETRIEVAL}
     for name in ("trigrams", "words", "mention matched", "both matched", "code same", "code like"):
         signals[f"lead in {name}"] = pairs.lead(signals[name])
