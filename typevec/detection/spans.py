@@ -12,7 +12,7 @@ from typevec.model.tagger import FIRST, INNER, LAST, ONLY, OUTSIDE
 from typevec.names.abbreviations import abbreviations
 from typevec.names.characters import Characters, Class
 from typevec.runtime.reading import Layout
-from typevec.support.arrays import ranges
+from typevec.support.arrays import greatest, ranges
 
 _LONGEST_NAME, _MOST_CHARACTERS = 30, 400  # words, and characters
 _UNLIKELY = -4.0  # a score under which nothing is a candidate
@@ -204,36 +204,40 @@ class _Allowed:
 def _best(starts: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The places of the spans without overlap whose scores add up to most, in the text's order."""
     order = np.flatnonzero(scores > 0)
-    order = order[np.lexsort((starts[order], ends[order]))]
-    earlier, totals = ends[order].searchsorted(starts[order], "right").tolist(), [0]
+    order = order[np.lexsort((-scores[order], starts[order], ends[order]))]
+    order = order[np.diff((ends[order] << 32) + starts[order], prepend=-1) > 0]
+    # Most overlap no other.
+    next_start = np.minimum.accumulate(np.append(starts[order], 1 << 62)[::-1])[::-1][1:]
+    is_chosen = (np.append(0, ends[order])[:-1] <= starts[order]) & (ends[order] <= next_start)
+    rivals = order[places := np.flatnonzero(~is_chosen)]
+    earlier, totals = ends[rivals].searchsorted(starts[rivals], "right").tolist(), [0]
     # Whole numbers, so that the texts before have no bearing on a close call.
-    for before, score in zip(
-        earlier, np.ceil(scores[order] * 1000).astype(int).tolist(), strict=True
-    ):
+    whole = np.ceil(scores[rivals] * 1000).astype(int).tolist()
+    for before, score in zip(earlier, whole, strict=True):
         totals.append(max(totals[-1], totals[before] + score))
-    chosen, at = [], len(order)
+    taken, at = [], len(rivals)
     while at:
         is_taken = totals[at] > totals[at - 1]
-        chosen += [at - 1] * is_taken
+        taken += [at - 1] * is_taken
         at = earlier[at - 1] if is_taken else at - 1
-    return order[np.array(chosen[::-1], np.int64)]
+    is_chosen[places[taken]] = True
+    return order[is_chosen]
 
 
 def _repeats(layout: Layout, spans: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Whether each span is written like another that was chosen in its text, or like its last word."""
-    content, texts = layout.characters.content, layout.text_at(spans[:, 0]).tolist()
-    written = [
-        (text, content[start:end]) for text, (start, end) in zip(texts, spans.tolist(), strict=True)
-    ]
-    seen: dict[tuple[int, str], set[int]] = {}
-    for at in chosen.tolist():
-        text, words = written[at]
-        for own in (words, words.rpartition(" ")[2]) if not words.islower() else ():
-            seen.setdefault((text, own), set()).add(int(spans[at, 1]))
-    ends = spans[:, 1].tolist()
-    return np.array(
-        [own in seen and seen[own] != {end} for own, end in zip(written, ends, strict=True)], bool
-    )
+    characters, (starts, ends) = layout.characters, spans[chosen].T
+    upper, lower = (characters.count(kind, starts, ends) for kind in (Class.UPPER, Class.LOWER))
+    starts, ends = (own[(upper > 0) | (lower == 0)] for own in (starts, ends))
+    spaces = np.append(-1, np.flatnonzero(characters.codes == ord(" ")))
+    last_starts = np.maximum(starts, spaces[spaces.searchsorted(ends) - 1] + 1)
+    starts, ends = np.r_[spans[:, 0], starts, last_starts], np.r_[spans[:, 1], ends, ends]
+    keys = characters.hashes(starts, ends) + layout.text_at(starts).astype(np.uint64)
+    keys, same = np.unique(keys, return_inverse=True)
+    own, seen = slice(len(spans)), slice(len(spans), None)
+    last = greatest(same[seen], ends[seen], len(keys))[same[own]]
+    first = -greatest(same[seen], -ends[seen], len(keys), -np.inf)[same[own]]
+    return (last > ends[own]) | (first < ends[own])
 
 
 def _abbreviated(layout: Layout, chosen: np.ndarray) -> np.ndarray:

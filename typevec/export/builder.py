@@ -146,6 +146,23 @@ class Builder:
             y = self.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
         return y if bias is None else self.op("Add", y, self.real(bias))
 
+    def product_of_rows(
+        self, x: str, rows: str, weight: np.ndarray, bias: np.ndarray, peaks: np.ndarray
+    ) -> str:
+        """`product`, of several rows of `x` side by side. Row -1 is all zeros.
+
+        `peaks` are its channels' largest magnitudes, by which it is rounded before it is repeated.
+        """
+        rounding, zero = Rounding(fixed=True), self.real(np.array(0))
+        if self.int8:
+            zero, scale = self.constant(np.uint8(rounding.zero)), np.float32(peaks.max() / 127)
+            x = self.op("QuantizeLinear", x, scale, zero)
+        x = self.op("Gather", self.op("Pad", x, ints(0, 0, 1, 0), zero), rows)
+        x = self.op("Reshape", x, ints(-1, weight.shape[1]))
+        if self.int8:
+            self._rounded[x] = x, scale, np.ones(1, np.float32)
+        return self.product(x, weight, bias, rounding)
+
     def _round(self, x: str, rounding: Rounding) -> tuple[str, Value, np.ndarray]:
         """`x` in 8 bits, its scale, and what its channels were divided by."""
         zero, divisors = np.uint8(rounding.zero), np.ones(1, np.float32)

@@ -55,7 +55,7 @@ class Graphs:
                 scratch, self.model, tagger, self.sequencer, kind, precision, self._kept(mask)
             )
 
-        return cached(f"graphs/{self.name(kind, precision, mask)}-names-{tagger.key}", build)
+        return cached(f"graphs/{self.name(kind, precision, mask)}-tags-{tagger.key}", build)
 
     def _kept(self, mask: Mask | None) -> np.ndarray | None:
         return np.flatnonzero(mask.over(self.model.types)) if mask else None
@@ -120,14 +120,18 @@ class Graphs:
         graph = self.path(device.kind, precision, mask)
         halves = cache(lambda: self.halves(device.kind, precision, mask))
         if precision == "fp32":
-            return Engine(self.sequencer, graph, device, threads, halves=halves)
+            return Engine(
+                self.sequencer, graph, device, threads, halves=halves, kept=self._kept(mask)
+            )
         # Rows that overflow are few, and a second graph may not fit on the GPU.
         exact = cache(lambda: self.engine(CPU, "fp32", mask, threads))
         padded = None
         if device.kind == "cuda" and self.model.spec.bert:
             padded = graph if may_capture() else None
             graph = self.path("packed", precision, mask) if self._packs(device) else graph
-        return Engine(self.sequencer, graph, device, threads, exact, padded, halves)
+        return Engine(
+            self.sequencer, graph, device, threads, exact, padded, halves, self._kept(mask)
+        )
 
     def _packs(self, device: Device) -> bool:
         """Whether the packed graph works there. Only a GPU can tell."""

@@ -9,10 +9,12 @@ from typevec.export.rounding import AFTER_NORM
 from typevec.model.tagger import Tagger
 from typevec.runtime.reading import LOOKS
 
+_SPREADS = 5  # standard deviations, within which a layer norm leaves nearly every value
+
 
 def tag(b: Builder, tagger: Tagger, states: Sequence[str]) -> str:
     """`states` are the layers' outputs, [batch * length, width]. Returns the tags' logits."""
-    weight, width = tagger.weight, len(tagger.weight("read.bias"))
+    weight = tagger.weight
     looks = b.op(
         "Gather", b.real(weight("looks.weight")), b.input("looks", np.int32, ["all", LOOKS])
     )
@@ -21,22 +23,33 @@ def tag(b: Builder, tagger: Tagger, states: Sequence[str]) -> str:
         tagger.layers, np.split(weight("read.weight"), len(tagger.layers), 1), strict=True
     ):
         x = b.op("Add", x, b.product(states[layer], part, None, AFTER_NORM))
-    shape = b.op("Concat", b.op("Shape", "input_ids"), ints(width), axis=0)
-    is_real = b.op("Unsqueeze", b.unpadded(), ints(2))
 
     def normed(name: str) -> str:
         scale, shift = (b.real(weight(f"{name}.{part}")) for part in ("weight", "bias"))
         return b.op("LayerNormalization", x, scale, shift)
 
     for at, reach in enumerate(tagger.reaches):
-        own = b.op(
-            "Where", is_real, b.op("Reshape", normed(f"norms.{at}"), shape), b.real(np.array(0))
+        scale, shift = (np.abs(weight(f"norms.{at}.{part}")) for part in ("weight", "bias"))
+        update = b.product_of_rows(
+            normed(f"norms.{at}"),
+            _neighbours(b, reach),
+            weight(f"blocks.{at}.weight"),
+            weight(f"blocks.{at}.bias"),
+            peaks=_SPREADS * scale + shift,
         )
-        padded = b.op("Pad", own, ints(0, reach, 0, 0, reach, 0))
-        left = b.op("Slice", padded, ints(0), ints(-2 * reach), ints(1))
-        right = b.op("Slice", padded, ints(2 * reach), ints(1 << 30), ints(1))
-        around = b.op("Reshape", b.op("Concat", left, own, right, axis=2), ints(-1, 3 * width))
-        update = b.product(around, weight(f"blocks.{at}.weight"), weight(f"blocks.{at}.bias"))
         x = b.op("Add", x, b.op("Relu", update))
     logits = b.op("MatMul", normed("last"), b.real(weight("tags.weight").T))
     return b.op("Add", logits, b.real(weight("tags.bias")))
+
+
+def _neighbours(b: Builder, reach: int) -> str:
+    """[batch, length, 3]: each token's row, and those `reach` to either side, or -1 outside its text."""
+    position = b.op("Unsqueeze", b.count_to("input_ids", 1, np.int64), ints(1))
+    position = b.op("Add", position, ints(-reach, 0, reach))
+    lengths = b.op("Unsqueeze", b.cast("lengths", np.int64), ints(1, 2))
+    is_real = b.op(
+        "And", b.op("GreaterOrEqual", position, ints(0)), b.op("Less", position, lengths)
+    )
+    starts = b.op("Mul", b.count_to("input_ids", 0, np.int64), b.op("Shape", "input_ids", start=1))
+    rows = b.op("Add", b.op("Unsqueeze", starts, ints(1, 2)), position)
+    return b.op("Where", is_real, rows, ints(-1))

@@ -175,20 +175,22 @@ class Linker:
         """Links as Arrow tables, a batch at a time."""
         chosen = replace(self.options, **options)
         self.check_options(chosen)
-        first = next(batches := self.batches(rows, chosen))
+        first = [next(batches := self.batches(rows, chosen))]
+        threads = self._threads(first[0])
         tables = mapped(
             lambda batch: with_keys(
                 batch.sheet or batch.rows, self.table(batch, chosen), kept or {}
             ),
-            chain([first], batches),
-            self._threads(first),
+            chain((first.pop() for _ in range(1)), batches),  # so that nothing holds on to it
+            threads,
         )
         yield from by_document(tables) if chosen.by_document else tables
 
     def _threads(self, first: Batch) -> int:
-        """A second thread helps only where the model leaves it a core."""
+        """A second thread helps where the model leaves it a core, or the first is finding names."""
         runner = self.encoder.mentions
         is_reading = runner.device.gpu is None and first.typed.any()
+        is_reading &= not any(row.document for row in first.rows[:1])
         cores = (runner.threads or usable_cores()) // (4 if is_reading else 1)
         return min(_THREADS, max(1, cores))
 

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from typevec.names.strings import run_hashes
 from typevec.support.arrays import bounds_of
 
 
@@ -52,7 +53,12 @@ class Characters:
         return self._running[kind][ends] - self._running[kind][starts]
 
     def among(self, signs: str, at: np.ndarray) -> np.ndarray:
-        return np.isin(self.codes[at], [*map(ord, signs)])
+        codes = self.codes[at]
+        return np.logical_or.reduce([codes == ord(sign) for sign in signs])
+
+    def hashes(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Equal for spans that are written alike."""
+        return run_hashes(self.codes, np.arange(len(self.codes) + 1), starts, ends)
 
     def is_glued(self, starts: np.ndarray) -> np.ndarray:
         """Whether a letter or digit there follows another, as 53 does in TP53."""

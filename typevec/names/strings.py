@@ -63,11 +63,17 @@ class Hashed:
 
     def of_runs(self, at: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """As `Joined(strings.take(at)).hashes(starts, ends)`, with no text read again."""
-        offsets = bounds_of(self._sizes.take(at))
-        powers, inverses = _powers(int(offsets[-1]))
-        totals = np.zeros(len(at) + 1, np.uint64)
-        np.cumsum(self.hashes.take(at) * powers.take(offsets[:-1]), out=totals[1:])
-        return (totals[ends] - totals[starts]) * inverses[offsets[starts]]
+        return run_hashes(self.hashes.take(at), bounds_of(self._sizes.take(at)), starts, ends)
+
+
+def run_hashes(
+    values: np.ndarray, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """Of some runs of values, each of which stands for the text from its offset to the next."""
+    powers, inverses = _powers(int(offsets[-1]))
+    totals = np.zeros(len(values) + 1, np.uint64)
+    np.cumsum(values * powers.take(offsets[:-1]), out=totals[1:])
+    return (totals[ends] - totals[starts]) * inverses[offsets[starts]]
 
 
 def hashes(strings: pa.Array) -> np.ndarray:

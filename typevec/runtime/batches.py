@@ -94,8 +94,9 @@ def feed(
         "spans": pooled.searchsorted(spans).astype(np.int32),
     }
     for name, values in sequences.by_token.items():
-        arrays[name] = np.zeros((input_ids.size, values.shape[1]), values.dtype)
-        arrays[name][np.flatnonzero(real)] = values[tokens]
+        padded = np.full(input_ids.size, tokens[0])  # padding is never read, but must be finite
+        padded[np.flatnonzero(real)] = tokens
+        arrays[name] = values[padded]
     if policy.shapes == "buckets":
         arrays |= _buckets(arrays)
     if "queries" in inputs:

@@ -16,13 +16,13 @@ import numpy as np
 
 from typevec.errors import DeviceError, ModelError
 from typevec.records import Item, Mention
-from typevec.runtime import batches
+from typevec.runtime import batches, choosing
 from typevec.runtime.devices import Device, is_out_of_memory
 from typevec.runtime.gpu.replay import Replays
 from typevec.runtime.gpu.tokenising import SharedSequencer
 from typevec.runtime.reading import Layout, Reading, to_pool
 from typevec.runtime.sequences import Sequencer, Sequences
-from typevec.runtime.sessions import TAGGED, Arrays, Request, Session
+from typevec.runtime.sessions import TAGGED, Arrays, Request, Session, top_types
 from typevec.support.processes import usable_cores
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Engine:
     """`exact` makes the fp32 engine that takes over rows which overflow in this one.
 
     `padded` is the graph that small batches are replayed from, on CUDA. `halves` makes the folder
-    of the graphs for plain text.
+    of the graphs for plain text. `kept` has the types that its head is cut to.
     """
 
     def __init__(
@@ -47,8 +47,9 @@ class Engine:
         exact: Callable[[], "Engine"] | None = None,
         padded: Path | None = None,
         halves: Callable[[], Path] | None = None,
+        kept: np.ndarray | None = None,
     ) -> None:
-        self.sequencer = sequencer
+        self.sequencer, self._kept = sequencer, kept
         self.device = device
         self._graph, self._padded, self._exact, self._halves = graph, padded, exact, halves
         self._cores = threads or usable_cores()
@@ -108,9 +109,9 @@ class Engine:
 
     def tagged(self, layout: Layout, work: "Work") -> tuple[Reading | None, np.ndarray]:
         """Wait for those. After an overflow the tags are computed again, and the states are lost."""
-        states, tags = work.wait()
-        if np.isfinite(tags).all():
-            return Reading(self.sequencer, layout.tokens, layout.bounds, states), tags
+        states, tags = work.unordered()
+        if np.isfinite(tags := tags[work.rows]).all():
+            return Reading(self.sequencer, layout.tokens, layout.bounds, states, work.rows), tags
         if self._exact is None:
             raise ModelError("the tagger's output is not finite, even in fp32")
         return None, self._exact().tagged(layout, self._exact().tag(layout))[1]
@@ -178,7 +179,7 @@ class Engine:
     ) -> None:
         feed = batches.feed(sequences, vectors, self.policy, session.inputs)
         try:
-            return session.run(feed, request, outputs)
+            return self._fill(session, feed, request, outputs)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise DeviceError(f"the model failed on {self.device}: {error}") from error
@@ -190,6 +191,20 @@ class Engine:
             self.policy = replace(self.policy, tokens=tokens)
         for at in pairwise((0, len(vectors) // 2, len(vectors))):
             self._run(session, sequences, vectors[slice(*at)], request, _rows(outputs, *at))
+
+    def _fill(
+        self, session: Session, feed: batches.Feed, request: Request, outputs: Arrays
+    ) -> None:
+        if not (
+            self.device.gpu is None
+            and request.outputs == top_types(1).outputs
+            and choosing.is_worthwhile(request.top_k, session.types)
+        ):
+            return session.run(feed, request, outputs)
+        unchosen = replace(request, outputs=("logits", "hidden"), top_k=0)
+        session.run(feed, unchosen, found := session.room_for(unchosen, len(outputs[0])))
+        columns, outputs[1][:] = choosing.choose_types(found[0], found[1], request.top_k)
+        outputs[0][:] = columns if self._kept is None else self._kept[columns]
 
     def recompute(self, items: Sequence[Item], request: Request) -> Arrays:
         """Outputs for items whose vectors were not finite."""
@@ -222,10 +237,13 @@ class Work:
     running: list[Future[None]]
     rows: np.ndarray
 
-    def wait(self) -> Arrays:
+    def unordered(self) -> Arrays:
         for batch in self.running:
             batch.result()
-        return [array[self.rows] for array in self.outputs]
+        return self.outputs
+
+    def wait(self) -> Arrays:
+        return [array[self.rows] for array in self.unordered()]
 
     def cancel(self) -> None:
         for batch in self.running:

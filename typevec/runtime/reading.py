@@ -125,12 +125,29 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """The input of the last layer at each place of a layout, as the `reader` computed it."""
+    """The input of the last layer, from the `reader`. A layout's place `i` has `states[rows[i]]`."""
 
     reader: Sequencer
     tokens: np.ndarray
     bounds: np.ndarray
     states: np.ndarray
+    rows: np.ndarray
+
+
+@dataclass(frozen=True)
+class _States:
+    """Token `i` has `arrays[which[i]][rows[i]]`. They are large, so only a batch's are gathered."""
+
+    arrays: list[np.ndarray]
+    which: np.ndarray
+    rows: np.ndarray
+
+    def __getitem__(self, tokens: np.ndarray) -> np.ndarray:
+        found = np.empty((len(tokens), self.arrays[0].shape[1]), self.arrays[0].dtype)
+        for number in np.unique(which := self.which[tokens]).tolist():
+            at = np.flatnonzero(which == number)
+            found[at] = self.arrays[number][self.rows[tokens[at]]]
+        return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,18 +158,26 @@ class FoundMention(Mention):
     pool: Sequence[int] = field(default=(), compare=False, repr=False, kw_only=True)
     is_foreign: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
+    def __post_init__(self) -> None:
+        """Its text has been checked, and only a valid span is found."""
+
 
 def to_pool(mentions: Sequence[FoundMention]) -> Sequences:
-    windows: dict[tuple[Reading, int], int] = {}
-    pools = [
-        (windows.setdefault((own.reading, own.pool[0]), len(windows)), *own.pool[1:])
-        for own in mentions
-        if own.reading
-    ]
-    parts = [(own, slice(*own.bounds[window : window + 2])) for own, window in windows]
-    bounds = bounds_of(np.array([part.stop - part.start for _, part in parts]))
-    tokens = np.concatenate([own.tokens[part] for own, part in parts])
-    states = {"states": np.concatenate([own.states[part] for own, part in parts])}
+    readings: dict[Reading, int] = {}
+    source = [readings.setdefault(own.reading, len(readings)) for own in mentions if own.reading]
+    pools, owners = np.array([own.pool for own in mentions]), np.array(source)
+    offsets = bounds_of(np.array([len(own.tokens) for own in readings]))
+    all_bounds = [own.bounds + offset for own, offset in zip(readings, offsets, strict=False)]
+    first_windows = bounds_of(np.array([*map(len, all_bounds)]))
+    windows, pools[:, 0] = np.unique(first_windows[owners] + pools[:, 0], return_inverse=True)
+    starts, ends = (np.concatenate(all_bounds)[at] for at in (windows, windows + 1))
+    _, place = ranges(starts, ends)
+    tokens, rows = (
+        np.concatenate([getattr(own, name) for own in readings])[place]
+        for name in ("tokens", "rows")
+    )
+    which = offsets.searchsorted(place, "right") - 1
+    states = {"states": _States([own.states for own in readings], which, rows)}
     return Sequences(
-        tokens, bounds, np.diff(bounds), np.array(pools), np.arange(len(pools)), states
+        tokens, bounds_of(ends - starts), ends - starts, pools, np.arange(len(pools)), states
     )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,8 @@ class Sequences:
     second_segment: np.ndarray  # [sequences]: the position at which segment 1 starts
     pools: np.ndarray  # [vectors, 3]: sequence, first position, end position
     vector_of_item: np.ndarray  # [items]
-    by_token: Mapping[str, np.ndarray] = field(
-        default_factory=dict
-    )  # more inputs: [all tokens, any]
+    # More inputs, each of which gives [tokens, any] when indexed by some tokens
+    by_token: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Sequences"]) -> "Sequences":

@@ -102,6 +102,11 @@ class Session:
         folder = cached(f"tensorrt/{graph.parent.name}-{hardware}", build)
         return cls(graph, device, trt_engine_cache_path=str(folder), **options)
 
+    @property
+    def types(self) -> int:
+        """How many its head has."""
+        return int(self._outputs["logits"][0])
+
     def room_for(self, request: Request, vectors: int) -> Arrays:
         """Arrays that the outputs fit."""
         return [

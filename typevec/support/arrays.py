@@ -41,17 +41,21 @@ def greatest(group: np.ndarray, values: np.ndarray, groups: int, least: float = 
     return best
 
 
-def ranks(group: np.ndarray, merit: np.ndarray) -> np.ndarray:
-    """Each value's place in its group, from 0 for the greatest. Of equals, the earlier comes first.
+def falling_keys(group: np.ndarray, merit: np.ndarray) -> np.ndarray:
+    """Numbers that sort by group and then by falling merit, several times faster than `lexsort`.
 
     Groups are numbered below 2**31, and merits are compared as float32.
     """
-    # One number that sorts as both do is several times faster than `lexsort`.
     bits = (-merit.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
-    keys = (group.astype(np.int64) << 32) + (bits ^ (bits >> 31 & 0x7FFFFFFF))
-    ordered = group[order := np.argsort(keys, kind="stable")]
+    return (group.astype(np.int64) << 32) + (bits ^ (bits >> 31 & 0x7FFFFFFF))
+
+
+def ranks(group: np.ndarray, merit: np.ndarray) -> np.ndarray:
+    """Each value's place in its group, from 0 for the greatest. Of equals, the earlier comes first."""
+    ordered = group[order := np.argsort(falling_keys(group, merit), kind="stable")]
     rank = np.empty(len(order), np.int64)
-    rank[order] = np.arange(len(order)) - ordered.searchsorted(ordered)
+    at = np.arange(len(order))
+    rank[order] = at - np.maximum.accumulate(at * (np.diff(ordered, prepend=ordered[:1]) != 0))
     return rank
 
 
