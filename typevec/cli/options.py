@@ -11,7 +11,7 @@ import click
 
 from typevec.cli import paths
 from typevec.errors import InputError
-from typevec.support.processes import keep_pandas_out
+from typevec.support.processes import defer_numpy_tools, keep_pandas_out
 
 if TYPE_CHECKING:
     from typevec.embedding.encoder import ModelOptions
@@ -54,6 +54,8 @@ def guarded(command: click.Command) -> click.Command:
         paths.check(ctx)
         if "format" in values and not values.get("ray") and not paths.may_read_parquet(ctx):
             keep_pandas_out()
+        if "format" in values:
+            defer_numpy_tools()
         return run(**values)
 
     command.callback = checked

@@ -189,7 +189,7 @@ class Linker:
     def _threads(self, first: Batch) -> int:
         """A second thread helps where the model leaves it a core, or the first is finding names."""
         runner = self.encoder.mentions
-        is_reading = runner.device.gpu is None and first.typed.any()
+        is_reading = runner.device.gpu is None and bool(first.typed.any())
         is_reading &= not any(row.document for row in first.rows[:1])
         cores = (runner.threads or usable_cores()) // (4 if is_reading else 1)
         return min(_THREADS, max(1, cores))

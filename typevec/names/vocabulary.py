@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 
 from typevec.names.strings import Hashed, Joined, hashes, numbered, objects, replaced, shortened
 from typevec.names.words import (
+    COMMON_WORDS,
     IRREGULAR,
     KINDS,
     MARKS,
     OTHER_STEMS,
     PIECE_FORMS,
     Kind,
-    common_words,
     form_of,
     stem_of,
 )
@@ -55,7 +55,8 @@ def forms_of(names: pa.Array) -> pa.Array:
 @cache
 def _listed() -> tuple[np.ndarray, np.ndarray]:
     """The sorted hashes of the words that any list has, and their entries. Any other has the last."""
-    lists = [hashes(pa.array([*own])) for own in (common_words(), KINDS, MARKS, OTHER_STEMS)]
+    lines = pc.ascii_split_whitespace(pa.array([COMMON_WORDS.read_text("utf-8").strip()])).flatten()
+    lists = [hashes(lines), *(hashes(pa.array([*own])) for own in (KINDS, MARKS, OTHER_STEMS))]
     known, at = np.unique(np.concatenate(lists), return_inverse=True)
     common, kinds, marks, others = np.split(at, np.cumsum([*map(len, lists[:-1])]))
     table = np.zeros(len(known) + 1, _LISTED)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from typevec.support.memo import Memo
 
 MARKS = ("(", ")", ",", "'s")  # these stand in a form like words
+COMMON_WORDS = Path(__file__).with_name("common_words.txt")
 FUNCTION_WORDS = 120  # the commonest, which tell nothing
 
 _LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "ı": "i"}
@@ -195,5 +196,5 @@ def prefix_of(word: str) -> int:
 @cache
 def common_words() -> dict[str, int]:
     """Words that English mostly writes in lower case, each with its rank."""
-    words = Path(__file__).with_name("common_words.txt").read_text("utf-8").split()
+    words = COMMON_WORDS.read_text("utf-8").split()
     return {word: rank for rank, word in enumerate(words)}

@@ -60,7 +60,7 @@ class TextTokenizer:
         self.template = _template(plain)
         unknown = getattr(plain.model, "unk_token", None) or "<unk>"
         self.unknown_id: int = plain.token_to_id(unknown) or self.template.closing[-1]
-        self._lower = False
+        self._lower, self._normalizer = False, None
         # BERT's normaliser takes a third of the time, and all it does to simple text is to lower it.
         if (
             isinstance(plain.model, models.WordPiece)
@@ -68,7 +68,8 @@ class TextTokenizer:
             and isinstance(plain.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
             and all(token.special for token in plain.get_added_tokens_decoder().values())
         ):
-            self._lower, plain.normalizer = plain.normalizer.lowercase, None
+            self._lower, self._normalizer = plain.normalizer.lowercase, plain.normalizer
+            plain.normalizer = None
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._encode(texts, offsets=False)]
@@ -122,8 +123,12 @@ class TextTokenizer:
         """WordPiece reads a whole word as unknown if one character is, so emoji are set apart."""
         if not isinstance(self._simple.model, models.WordPiece):
             return self._simple
-        tokenizer = _load(self.definition)
-        steps = [pre_tokenizers.Split(Regex(_EMOJI), "isolated"), tokenizer.pre_tokenizer]
+        # With the same vocabulary, which would take as long to read again.
+        tokenizer = (
+            _load(self.definition) if self._normalizer is None else Tokenizer(self._simple.model)
+        )
+        tokenizer.normalizer = self._normalizer or tokenizer.normalizer
+        steps = [pre_tokenizers.Split(Regex(_EMOJI), "isolated"), self._simple.pre_tokenizer]
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([s for s in steps if s is not None])
         return tokenizer
 

@@ -3,10 +3,12 @@
 import atexit
 import contextlib
 import gc
+import importlib.util
 import os
 import re
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 _is_own = False
@@ -54,6 +56,26 @@ def reuse_freed_memory() -> None:
     bytes(30 << 20)
 
 
+@contextlib.contextmanager
+def ending_quickly() -> Iterator[None]:
+    """Once the threads and exit handlers are done, skip taking apart all that was imported."""
+    codes: list[int] = []
+
+    def end() -> None:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # Python then reports it
+            sys.stdout.flush()
+            sys.stderr.flush()
+            for code in codes:
+                os._exit(code)
+
+    atexit.register(end)  # the first to be registered runs last
+    try:
+        yield
+    except SystemExit as stop:
+        codes += [stop.code] if isinstance(stop.code, int) else []
+        raise
+
+
 def claim_process() -> None:
     """Say that no caller's code runs in this process."""
     global _is_own
@@ -88,3 +110,15 @@ def keep_pandas_out() -> None:
         pa.array([])  # it asks only once
     finally:
         sys.meta_path.remove(finder)
+
+
+def defer_numpy_tools() -> None:
+    """SciPy touches each of NumPy's modules, and these take longest. They now load on first use."""
+    import numpy
+
+    for name in ("f2py", "testing", "polynomial"):
+        spec = None if name in vars(numpy) else importlib.util.find_spec(f"numpy.{name}")
+        if spec and spec.loader:
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            sys.modules[spec.name] = vars(numpy)[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[spec.name])
