@@ -138,6 +138,18 @@ def test_resuming_keeps_the_precision_and_refuses_other_changes(cli, job, monkey
     assert pq.read_table("out").num_rows == 9 and len(contents("out")) == 1
 
 
+def test_half_a_shard_that_a_dead_worker_left_is_gone_at_the_end(cli, tiny_model, monkeypatch):
+    write = shards.write_tables
+
+    def after_a_death(path, tables):
+        path.with_name(f".{path.name}.dead.partial").touch()
+        write(path, tables)
+
+    monkeypatch.setattr(shards, "write_tables", after_a_death)
+    cli("embed", write_jsonl("in.jsonl", mention_rows(5)), "--model", tiny_model, "-o", "out/")
+    assert [file.name for file in Path("out").iterdir()] == ["part-00000000.parquet"]
+
+
 def test_a_bad_row_stops_a_job_and_skipping_goes_on_from_there(cli, job):
     assert "in.jsonl, row 501: end (999)" in cli(*job[:-1], "-o", "out/", status=1).stderr
     assert "Resuming" in cli(*job, "-o", "out/").stderr

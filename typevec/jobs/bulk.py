@@ -136,8 +136,7 @@ def _working_in(folder: ShardFolder, was_finished: bool, keep: bool) -> Iterator
                     "%d finished shards are kept; the same command goes on from them", len(after)
                 )
             raise
-        if not keep:
-            folder.clear(shards=True)
+        folder.clear(shards=not keep)  # a worker that was killed may have left half a file
         storage.remove(folder.work if keep else folder.path)
 
 
