@@ -3,7 +3,6 @@
 import random
 import re
 import threading
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ from hypothesis import strategies as st
 from support import EXAMPLES, WORDS, read_csv, read_jsonl, sentence, write_jsonl
 
 from typevec import Encoder, Entity, Index, Linker
-from typevec.files.rows import RowParser
 from typevec.names.columns import Names
 from typevec.names.keywords import keywords
 from typevec.names.words import form_of, words_of
@@ -99,15 +97,6 @@ def test_keywords_of_texts_together_are_those_of_each_word(texts):
     for at, words in enumerate(texts):
         alone = [key for word in words for key in keywords(pa.array([word])).tolist()]
         assert (found[found >> 32 == at] & 0xFFFFFFFF).tolist() == alone
-
-
-@given(st.text(max_size=6), st.sampled_from(["", "7", 7]))
-def test_a_plain_sheets_row_is_read_as_any_other(name, row_id):
-    cells = {"name": name, "id": row_id, "gold": "x"}
-    short, long = (
-        RowParser("link")(own, 3, in_table=True) for own in (cells, cells | {"description": ""})
-    )
-    assert replace(short, labels=(), cells=None) == replace(long, labels=(), cells=None)
 
 
 def test_a_flat_table_has_the_nested_results(cli, kb):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -101,6 +101,21 @@ def to_json(value: Any) -> bytes:
     return orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS)
 
 
+def python_rows(table: pa.Table) -> list[dict[str, Any]]:
+    cells = zip(*map(_values, table.columns), strict=True)
+    return [*map(dict, map(zip, repeat(table.column_names), cells))]
+
+
+def _values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """With maps as dicts. Asking for that makes Arrow ten times slower, even where it has none."""
+    return column.to_pylist(maps_as_pydicts="strict" if _has_map(column.type) else None)
+
+
+def _has_map(kind: pa.DataType) -> bool:
+    inner = (kind.field(at).type for at in range(kind.num_fields))
+    return pa.types.is_map(kind) or any(map(_has_map, inner))
+
+
 def nested_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
     """Rows as JSON has them."""
     vectors = TypeVectors.from_arrow(table) if "type_ids" in table.column_names else None
@@ -111,7 +126,7 @@ def nested_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
         table = table.set_column(at, "types", pa.nulls(len(table))).drop_columns("probabilities")
     as_json = [column.name for column in table.schema if column.type == pa.json_()]
     for start in range(0, len(table), _ROWS_AT_ONCE):
-        rows = table.slice(start, _ROWS_AT_ONCE).to_pylist(maps_as_pydicts="strict")
+        rows = python_rows(table.slice(start, _ROWS_AT_ONCE))
         if vectors is not None and names is not None:
             part = vectors[start : start + _ROWS_AT_ONCE]
             sizes = (part.probabilities > 0).sum(axis=1).tolist()
@@ -157,21 +172,27 @@ def flat_columns(schema: pa.Schema) -> list[str]:
 _NESTED_ONLY = ("other_types", "signals")
 
 
-def flat_rows(table: pa.Table, header: Sequence[str]) -> Iterator[Sequence[Any]]:
-    """Rows with one value a cell. Beside a NIL, the candidates start at rank 2."""
+def flat_rows(
+    table: pa.Table, header: Sequence[str], escape: Callable[[str], str] = str
+) -> Iterator[Sequence[Any]]:
+    """Rows with one value a cell. Beside a NIL, the candidates start at rank 2.
+
+    `escape` is given every text that does not start with a letter or digit.
+    """
     if "type_ids" in table.column_names:  # hundreds of cells a row, which need no names
         ranks, at = int(table.schema.metadata[b"ranks"]), header.index("type")
         others, blanks = [*header[:at], *header[at + 2 * ranks :]], [None] * 2 * ranks
-        cells = zip(*(_cells(table[name]) for name in others), strict=True)
+        cells = zip(*(_cells(table[name].combine_chunks(), escape) for name in others), strict=True)
         for own, row in zip(
             cells, nested_rows(table.select(["type_ids", "probabilities"])), strict=True
         ):
             types = [*chain.from_iterable(row["types"].items()), *blanks][: 2 * ranks]
+            types[::2] = _escaped(types[::2], escape)
             yield [*own[:at], *types, *own[at:]]
         return
     for start in range(0, len(table), 8 * _ROWS_AT_ONCE):
         columns = _flattened(table.slice(start, 8 * _ROWS_AT_ONCE))
-        yield from zip(*(_cells(columns[name]) for name in header), strict=True)
+        yield from zip(*(_cells(columns[name], escape) for name in header), strict=True)
 
 
 def _flattened(table: pa.Table) -> dict[str, pa.Array]:
@@ -190,14 +211,20 @@ def _flattened(table: pa.Table) -> dict[str, pa.Array]:
     return columns
 
 
-def _cells(column: pa.Array) -> list[Any]:
+def _cells(column: pa.Array, escape: Callable[[str], str]) -> list[Any]:
     """A list or a map is one cell of JSON."""
-    if column.type == CELL or not (pa.types.is_nested(column.type) or column.type == pa.json_()):
-        return column.to_pylist()
-    values = column.to_pylist(maps_as_pydicts="strict")
-    if column.type == pa.json_():
+    kind, values = column.type, _values(column)
+    if kind == CELL or pa.types.is_primitive(kind):
+        return values
+    if kind == pa.json_():
         values = [own and orjson.loads(own) for own in values]
-    return [to_json(own).decode() if isinstance(own, list | dict) else own for own in values]
+    if kind == pa.json_() or pa.types.is_nested(kind):
+        values = [to_json(own).decode() if isinstance(own, list | dict) else own for own in values]
+    return values if escape is str else _escaped(values, escape)
+
+
+def _escaped(cells: list[Any], escape: Callable[[str], str]) -> list[Any]:
+    return [escape(c) if isinstance(c, str) and not c[:1].isalnum() else c for c in cells]
 
 
 def rounded(values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
@@ -56,7 +56,7 @@ def write_tables(path: Path, tables: Iterable[pa.Table]) -> None:
         elif kind == "excel":
             write_sheet(file, _cells(schema, tables))
         else:
-            _write_delimited(file, _cells(schema, tables), "," if kind == "csv" else "\t")
+            _write_delimited(file, _cells(schema, tables, _inert), "," if kind == "csv" else "\t")
 
 
 def write_json_lines(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
@@ -99,19 +99,18 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
             writer.write_table(table.cast(schema))
 
 
-def _cells(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
+def _cells(
+    schema: pa.Schema, tables: Iterable[pa.Table], escape: Callable[[str], str] = str
+) -> Iterator[Sequence[Any]]:
     header = flat_columns(schema)
-    yield header
+    yield [*map(escape, header)]
     for table in tables:
-        yield from flat_rows(table, header)
+        yield from flat_rows(table, header, escape)
 
 
 def _write_delimited(file: IO[bytes], rows: Iterable[Sequence[Any]], separator: str) -> None:
     text = io.TextIOWrapper(file, "utf-8", newline="")
-    csv.writer(text, delimiter=separator).writerows(
-        [_inert(c) if isinstance(c, str) and not c[:1].isalnum() else c for c in row]
-        for row in rows
-    )
+    csv.writer(text, delimiter=separator).writerows(rows)
     text.detach()
 
 

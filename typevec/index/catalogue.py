@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 
@@ -18,6 +18,7 @@ from typevec.index.store import Part
 from typevec.index.wording import Wording
 from typevec.names.columns import Features, rarity, weighted
 from typevec.names.keywords import OF_DESCRIPTION, OF_NAME
+from typevec.names.strings import objects
 from typevec.records import Entity, spelling
 from typevec.support.processes import usable_cores
 
@@ -86,11 +87,16 @@ class Catalogue:
 
     def attribute(self, name: str, rows: np.ndarray) -> pa.Array:
         """Null where a row lacks it."""
+        return self._strings(rows, lambda segment, own: segment.attribute(name, own))
+
+    def _strings(
+        self, rows: np.ndarray, read: Callable[[Segment, np.ndarray], pa.Array]
+    ) -> pa.Array:
         values, place = [pa.nulls(1, pa.large_string())], np.zeros(len(rows), np.int64)
         for segment, at, own in self._split(rows):
             place[at] = sum(map(len, values)) + np.arange(len(at))
-            values.append(segment.attribute(name, own))
-        return pa.concat_arrays(values).take(place)
+            values.append(read(segment, own))
+        return values[-1] if len(values[-1]) == len(rows) else pa.concat_arrays(values).take(place)
 
     def compared(self, name: str) -> Column:
         """All of an attribute's values, to compare cells with."""
@@ -99,12 +105,13 @@ class Catalogue:
             self._compared[name] = Column(self.attribute(name, rows), rows)
         return self._compared[name]
 
-    def labels(self, rows: np.ndarray, column: str) -> list[str]:
+    def label_column(self, rows: np.ndarray, column: str) -> pa.Array:
         """The `id` or the `name` of each row."""
-        labels = np.empty(len(rows), object)
-        for segment, at, own in self._split(rows):
-            labels[at] = segment.labels[column].take(own).to_numpy(zero_copy_only=False)
-        found: list[str] = labels.tolist()
+        labels = self._strings(rows, lambda segment, own: segment.labels[column].take(own))
+        return labels.cast(pa.string())
+
+    def labels(self, rows: np.ndarray, column: str) -> list[str]:
+        found: list[str] = objects(self.label_column(rows, column)).tolist()
         return found
 
     def entities(self, rows: np.ndarray) -> list[Entity]:

@@ -49,9 +49,9 @@ def write_segment(
     embedded, so that a bad row is met early. Without `embed`, it gets nothing that only context needs.
     """
     folder = _new_folder(parent)
-    zeros = np.zeros((rows := _write_text(folder, text, with_keywords=embed is not None), 1), "i4")
-    blank = [(UnitVectors(zeros, zeros, shape[0]), zeros[:, 0])]
-    _write_vectors(folder, embed(rows, _stored_text(folder)) if embed else blank, rows, *shape)
+    rows = _write_text(folder, text, with_keywords=embed is not None)
+    blocks = embed(rows, _stored_text(folder)) if embed else [_blank(rows, shape[0])]
+    _write_vectors(folder, blocks, rows, *shape)
     if rows > EXACT_UP_TO and embed:
         log.info("Indexing the names and vectors of %s entities", f"{rows:,}")
     gain, attributes = _write_names(folder, learn=True), _write_attributes(folder)
@@ -65,6 +65,11 @@ def write_segment(
         folder.name, folder.name, rows, 0, settings, gain, _checksums(folder, {}), attributes
     )
     return Segment(parent, about, shape[0])
+
+
+def _blank(rows: int, types: int) -> Block:
+    zeros = np.zeros((rows, 1), np.int32)
+    return UnitVectors(zeros, zeros, types), zeros[:, 0]
 
 
 def rewrite_segment(parent: Path, old: Segment, dead: np.ndarray) -> Segment:

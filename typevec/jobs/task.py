@@ -125,8 +125,8 @@ def searched(
             catalogue, index.queries(vectors), top, exact, type, encoder.device
         )
         fields = {
-            "entity": pa.array(catalogue.labels(found.ravel(), "id"), pa.string()),
-            "entity_name": pa.array(catalogue.labels(found.ravel(), "name"), pa.string()),
+            "entity": catalogue.label_column(found.ravel(), "id"),
+            "entity_name": catalogue.label_column(found.ravel(), "name"),
             **shown_fields(listed(show), partial(catalogue.attribute, rows=found.ravel())),
             "cosine": pa.array(rounded(np.minimum(cosines.ravel(), 1))),
         }

@@ -27,7 +27,7 @@ from typevec.names import surroundings
 from typevec.names.abbreviations import abbreviations, expand
 from typevec.names.columns import Names
 from typevec.names.keywords import entity_keywords
-from typevec.names.strings import numbered, replaced, short_hashes
+from typevec.names.strings import numbered, objects, replaced, short_hashes
 from typevec.names.vocabulary import forms_of
 from typevec.records import Entity, Item, Mention, as_candidates, refuse_surrogates
 from typevec.support.chunks import chunks
@@ -228,12 +228,14 @@ class Batch:
     def longer_names(self) -> np.ndarray:
         return surroundings.longer_names(self.names, self.name, self.document)
 
-    def labels(self, rows: np.ndarray, column: str) -> list[str]:
+    def label_column(self, rows: np.ndarray, column: str) -> pa.Array:
         """The `id` or the `name` of each row."""
-        labels = self.catalogue.labels(rows, column)
-        for at in np.flatnonzero(rows < 0).tolist():
-            labels[at] = getattr(self.inline[~rows[at]], column)
-        return labels
+        own = [getattr(self.inline[~row], column) for row in rows[rows < 0].tolist()]
+        return replaced(self.catalogue.label_column(rows, column), np.flatnonzero(rows < 0), own)
+
+    def labels(self, rows: np.ndarray, column: str) -> list[str]:
+        found: list[str] = objects(self.label_column(rows, column)).tolist()
+        return found
 
     def cells(self, column: str) -> pa.Array:
         """Each mention's, from its own fields or else from its row."""

@@ -1,6 +1,7 @@
 """The linker: mentions in, links out."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -229,10 +230,11 @@ class Linker:
                 yield replace(batch, allowance=taken_off) if taken_off else batch
 
     def _of_sheets(self, sheets: Iterable[Sheet], options: LinkOptions) -> Iterator[Batch]:
+        """Even parts, so that the threads end together. A row has more candidates with columns or a type."""
+        most = _OF_A_SHEET // (3 if options.matches or options.type else 1)
         for sheet in sheets:
-            count = (
-                1 if len(sheet) < _SHARED else _THREADS * -(-len(sheet) // (_THREADS * _OF_A_SHEET))
-            )
+            turns = math.ceil(len(sheet) / (_THREADS * most))
+            count = _THREADS * turns if len(sheet) >= _SHARED else 1
             for start, end in pairwise(len(sheet) * at // count for at in range(count + 1)):
                 yield Batch.of_sheet(self.index.catalogue, sheet.part(start, end), options.matches)
 

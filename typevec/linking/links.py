@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from typevec.files.results import SHOWN, ranked_lists, rounded, shown_fields
+from typevec.files.results import SHOWN, python_rows, ranked_lists, rounded, shown_fields
 from typevec.index.sparse import UnitVectors
 from typevec.linking.batch import Batch
 from typevec.linking.pairs import Pairs
@@ -62,7 +62,7 @@ def to_links(table: pa.Table) -> Iterator[Link]:
         return fields
 
     own = [name for name in table.column_names if name in Link.__slots__ and name != "attributes"]
-    for row in table.select(own + shown).to_pylist(maps_as_pydicts="strict"):
+    for row in python_rows(table.select(own + shown)):
         candidates = [ScoredCandidate(**gathered(fields)) for fields in row["candidates"] or ()]
         yield Link(**gathered({**row, "candidates": candidates}))
 
@@ -85,10 +85,8 @@ def link_table(
     )
     order = np.flatnonzero(scores >= _lowest_listed(pairs, scores, top))
     rows, which = np.unique(pairs.row[order], return_inverse=True)
-    ids, names = (pa.array(batch.labels(rows, column), pa.string()) for column in ("id", "name"))
-    by_id = np.argsort(pc.sort_indices(ids).to_numpy())[
-        which
-    ]  # ties go by id, never by the order given
+    ids, names = (batch.label_column(rows, column) for column in ("id", "name"))
+    by_id = pc.rank(ids).to_numpy()[which]  # ties go by id, never by the order given
     ranked = np.lexsort((by_id, -scores[order].round(9), pairs.mention[order]))
     mention = pairs.mention[order[ranked]]
     ranked = ranked[np.arange(len(ranked)) - mention.searchsorted(mention) < top]

@@ -22,7 +22,7 @@ _HOLDING_FORMS, _HOLDING, _BY_WORDING, _BY_TYPE, _TYPE_EFFORT = 16, 2, 6, 3, 0.2
 # In a text, a name with so many uses is no misspelling of another, or no short form of one.
 _USUAL, _WELL_KNOWN = 2, 10
 _OF_THE_BEST = 0.6  # the share of the nearest name's score that another needs
-_ALIKE = 0.6  # the score of a near name from which types are not searched; it goes up to 2
+_ALIKE = 0.4  # the score of a near name from which types are not searched; it goes up to 2
 _PAIRS_AT_ONCE = 100_000
 _DISAGREEING = -2  # in all columns together
 _WIDER = 3  # the search for near names, where columns can choose among them

@@ -31,7 +31,8 @@ def choose_types(logits: np.ndarray, hidden: np.ndarray, k: int) -> Arrays:
     keys = (falling_keys(row, logits.take(at)) << _TYPE_BITS) + column
     keys.sort()
     best = keys[row.searchsorted(np.arange(rows))[:, None] + np.arange(k)] & (1 << _TYPE_BITS) - 1
-    (probabilities,) = _sigmoid().run(None, {"x": np.take_along_axis(logits, best, 1)})
+    chosen = np.take_along_axis(logits, best, 1).astype(np.float32)
+    (probabilities,) = _sigmoid().run(None, {"x": chosen})
     probabilities[is_bad] = np.nan
     return [best, probabilities]
 

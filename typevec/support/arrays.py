@@ -21,11 +21,20 @@ def matching(wanted: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return ranges(keys.searchsorted(wanted), keys.searchsorted(wanted, "right"))
 
 
+def _searched(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`searchsorted`. Hashes are sought in order, which saves more than it takes to sort them."""
+    if wanted.dtype != np.uint64 or wanted.ndim > 1:
+        return keys.searchsorted(wanted)
+    at, order = np.empty(len(wanted), np.int64), np.argsort(wanted)
+    at[order] = keys.searchsorted(wanted[order])
+    return at
+
+
 def places(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Where each of `wanted` first stands in the sorted `keys`, or -1."""
     if not len(keys):
         return np.full(wanted.shape, -1)
-    at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+    at = np.minimum(_searched(keys, wanted), len(keys) - 1)
     return np.where(keys[at] == wanted, at, -1)
 
 
