@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import WORDS
 
 from typevec import Entity, Mask
 from typevec.runtime import choosing
@@ -24,7 +25,8 @@ def test_vectors_are_the_graphs_own_to_the_bit(encoder, monkeypatch, step):
     encoder = encoder.with_mask(
         Mask(dict.fromkeys(encoder.types[::step], 1.0)) if step > 1 else None
     )
-    entities = [Entity("Paris", "the capital of France"), Entity("Jaguar"), Entity("BRCA1")]
+    entities = [Entity(word) for word in WORDS]
+    monkeypatch.setattr(choosing, "is_worthwhile", lambda *_: True)
     found = encoder.embed(entities)
     monkeypatch.setattr(choosing, "is_worthwhile", lambda *_: False)
     expected = encoder.embed(entities)

@@ -11,11 +11,11 @@ from typevec.runtime.sessions import Arrays, open_session
 from typevec.support.arrays import falling_keys
 
 _GROUPS_A_TYPE = 4  # for each that is chosen
-_TYPE_BITS = 20
+_TYPE_BITS, _FEWEST_ROWS = 20, 8
 
 
-def is_worthwhile(k: int, types: int) -> bool:
-    return 2 * _GROUPS_A_TYPE * k <= types < 1 << _TYPE_BITS
+def is_worthwhile(rows: int, k: int, types: int) -> bool:
+    return rows >= _FEWEST_ROWS and 2 * _GROUPS_A_TYPE * k <= types < 1 << _TYPE_BITS
 
 
 def choose_types(logits: np.ndarray, hidden: np.ndarray, k: int) -> Arrays:

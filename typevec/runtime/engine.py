@@ -198,7 +198,7 @@ class Engine:
         if not (
             self.device.gpu is None
             and request.outputs == top_types(1).outputs
-            and choosing.is_worthwhile(request.top_k, session.types)
+            and choosing.is_worthwhile(len(outputs[0]), request.top_k, session.types)
         ):
             return session.run(feed, request, outputs)
         unchosen = replace(request, outputs=("logits", "hidden"), top_k=0)
