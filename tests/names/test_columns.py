@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from rapidfuzz.distance import Indel
 
@@ -14,7 +14,7 @@ from typevec.names.keywords import keywords
 from typevec.names.strings import hashes
 from typevec.names.surroundings import longer_names
 from typevec.names.vocabulary import Vocabulary, forms_of
-from typevec.names.words import KINDS, Kind, common_words, form_of, stem_of, words_of
+from typevec.names.words import KINDS, PIECE_FORMS, Kind, common_words, form_of, stem_of, words_of
 
 PARTS = (
     "the of Saint men s ies our isation ae oe ii 7 1,000 2nd IL-6 U.S. é 北 β (a) , ' 's &amp; - !"
@@ -27,6 +27,13 @@ TEXTS = st.lists(
 @given(st.lists(TEXTS | st.text(max_size=5), max_size=5))
 def test_forms_are_those_of_each_name(names):
     assert forms_of(pa.array(["x", *names])[1:]).to_pylist() == [*map(form_of, names)]
+
+
+@given(st.text("aB7[]`'(),.-é’&;s", min_size=1, max_size=6))
+@example("[Bill]")
+@example("Sa`dah")
+def test_a_form_has_the_words_that_a_text_has(piece):
+    assert PIECE_FORMS[piece].replace("-", " ").split() == [word.text for word in words_of(piece)]
 
 
 @given(st.lists(TEXTS, min_size=1, max_size=5))

@@ -152,7 +152,8 @@ def _form_of_piece(piece: str) -> str:
     if ";" in piece:
         words = [word.text for word in words_of(piece)]
     else:
-        words = [*map(_spelt, _WORD.finditer(piece.translate(_FOLDING)))]
+        folded = piece.lower() if piece.isascii() else piece.translate(_FOLDING)
+        words = [*map(_spelt, _WORD.finditer(folded))]
     if not any(map(str.isdigit, words)):
         return " ".join(words)
     return " ".join(" ".join(_MARK_IN_CODE.split("-".join(words))).split())
