@@ -123,6 +123,25 @@ assert "real_tokens" in session.inputs
     assert ("wait", "-1", "0") not in found  # no batch waits for the whole device
 
 
+def test_plain_text_is_tagged_and_typed_with_no_trip_to_the_host_on_the_way(calls):
+    found = calls("""
+from typevec.runtime.reading import FoundMention, Layout
+from typevec.runtime.sessions import top_types
+(own,) = Encoder.load().engines
+layout = Layout(own.sequencer, ["Paris is far from Rome.", "Oslo"])
+def both_halves():
+    reading, tags = own.tagged(layout, own.tag(layout))
+    assert tags.shape == (len(layout.tokens), 5)
+    name = FoundMention("Paris", 0, 5, reading=reading, pool=(0, 1, 2))
+    own.submit([name], engine.replace(top_types(8), half="pool")).result()
+both_halves()
+forget()
+both_halves()
+""")
+    outward = sum("copy" in name and kind == TO_HOST for name, kind, _ in found)
+    assert outward == 4  # the states and tags, and then the types and probabilities
+
+
 def test_without_cudnn_auto_is_the_cpu(calls, runtime, tmp_path):
     partial = shutil.copytree(runtime, tmp_path / "cuda", ignore=shutil.ignore_patterns("*cudnn*"))
     script = """

@@ -1,6 +1,7 @@
 """The tagger's part of a graph."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
@@ -15,10 +16,12 @@ _SPREADS = 5  # standard deviations, within which a layer norm leaves nearly eve
 def tag(b: Builder, tagger: Tagger, states: Sequence[str]) -> str:
     """`states` are the layers' outputs, [batch * length, width]. Returns the tags' logits."""
     weight = tagger.weight
-    looks = b.op(
-        "Gather", b.real(weight("looks.weight")), b.input("looks", np.int32, ["all", LOOKS])
-    )
-    x = b.op("Add", b.op("ReduceSum", looks, ints(1), keepdims=0), b.real(weight("read.bias")))
+    table, looks = b.real(weight("looks.weight")), b.input("looks", np.int32, ["all", LOOKS])
+    # On a GPU, ReduceSum over a middle axis would go through cuDNN.
+    rows = [
+        b.op("Gather", table, b.op("Gather", looks, np.int64(at), axis=1)) for at in range(LOOKS)
+    ]
+    x = reduce(partial(b.op, "Add"), [*rows, b.real(weight("read.bias"))])
     for layer, part in zip(
         tagger.layers, np.split(weight("read.weight"), len(tagger.layers), 1), strict=True
     ):
