@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from support import EXAMPLES, PROSE, WORDS, dense, read_csv, read_jsonl
 
 from typevec import Encoder, Entity, Index, Linker, Mask, Mention, TypevecError
 from typevec.detection.language import is_foreign
-from typevec.detection.spans import _best
+from typevec.detection.spans import _best, _repeats
 from typevec.model.tagger import FILE, Tagger
 from typevec.runtime.reading import Layout
 from typevec.training.tagging import Marked, TaggerNetwork, fit_tagger, read_steps
@@ -77,6 +78,26 @@ def test_a_tagger_is_trained_stored_and_checked(tiny_model, tmp_path):
     zero_the_middle(folder / FILE)
     with pytest.raises(TypevecError, match="tagger"):
         Tagger.load(model)
+
+
+def test_a_name_is_repeated_only_by_its_own_spelling_in_its_own_text(encoder):
+    rng, words = random.Random(0), ["Ian", "Jan", "Han", "jan", "Jan Ian"]
+    texts = [" ".join(rng.choices(words, k=2)) for _ in range(200)]
+    layout = Layout(encoder.engines[0].sequencer, texts)
+    found = [*re.finditer(r"Jan Ian|\w+", layout.characters.content)]
+    spans = np.array([own.span() for own in found])
+    text, chosen = layout.text_at(spans[:, 0]), np.arange(0, len(found), 2)
+    expected = [
+        any(
+            other != at
+            and text[other] == text[at]
+            and not found[other][0].islower()
+            and own[0] in (found[other][0], found[other][0].split()[-1])
+            for other in chosen
+        )
+        for at, own in enumerate(found)
+    ]
+    assert any(expected) and _repeats(layout, spans, chosen).tolist() == expected
 
 
 def test_the_spans_that_add_up_best_are_taken():

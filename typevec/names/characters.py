@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from typevec.names.strings import run_hashes
+from typevec.names.strings import span_hashes
 from typevec.support.arrays import bounds_of
 
 
@@ -58,7 +58,7 @@ class Characters:
 
     def hashes(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Equal for spans that are written alike."""
-        return run_hashes(self.codes, np.arange(len(self.codes) + 1), starts, ends)
+        return span_hashes(self.codes, starts, ends)
 
     def is_glued(self, starts: np.ndarray) -> np.ndarray:
         """Whether a letter or digit there follows another, as 53 does in TP53."""

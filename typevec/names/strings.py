@@ -1,13 +1,11 @@
 """Columns of strings, and their hashes. Indexes store those, so a change is a format change."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from typevec.support.arrays import bounds_of
-from typevec.support.threads import computed_once
 
 _BASE = 0x9E3779B97F4A7C15  # odd, and so it has an inverse
 
@@ -26,7 +24,7 @@ def _powers(last: int) -> list[np.ndarray]:
 
 
 class Joined:
-    """Any run of neighbouring strings as one, and its hash. Where they were split has no part."""
+    """Any run of neighbouring strings as one."""
 
     def __init__(self, strings: pa.Array) -> None:
         _, offsets, self._data = strings.buffers()
@@ -40,40 +38,33 @@ class Joined:
         buffers = [None, pa.py_buffer(self.offsets[bounds]), self._data]
         return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
 
-    @computed_once
-    def _running(self) -> tuple[np.ndarray, np.ndarray]:
-        powers, inverses = _powers(len(content := self.bytes))
-        totals = np.zeros(len(content) + 1, np.uint64)
-        np.cumsum(content * powers[1 : len(totals)], out=totals[1:])
-        return totals.take(self.offsets), inverses.take(self.offsets)
-
-    def hashes(self, starts: Any, ends: Any) -> np.ndarray:
-        """uint64, and 0 for no text."""
-        totals, inverses = self._running
-        return (totals[ends] - totals[starts]) * inverses[starts]
-
 
 class Hashed:
     """Some strings' `hashes`, from which those of any sequence of them follow."""
 
     def __init__(self, strings: pa.Array) -> None:
         self.strings, joined = strings, Joined(strings)
-        self.hashes = joined.hashes(slice(None, -1), slice(1, None))
+        self.hashes = span_hashes(joined.bytes, joined.offsets[:-1], joined.offsets[1:])
         self._sizes = np.diff(joined.offsets)
 
     def of_runs(self, at: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """As `Joined(strings.take(at)).hashes(starts, ends)`, with no text read again."""
-        return run_hashes(self.hashes.take(at), bounds_of(self._sizes.take(at)), starts, ends)
+        """The hashes of some runs of `strings.take(at)`. Where those were split has no part."""
+        offsets = bounds_of(self._sizes.take(at))
+        powers, inverses = _powers(int(offsets[-1]))
+        terms = self.hashes.take(at) * powers.take(offsets[:-1])
+        return _totals(terms, starts, ends) * inverses[offsets[starts]]
 
 
-def run_hashes(
-    values: np.ndarray, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray
-) -> np.ndarray:
-    """Of some runs of values, each of which stands for the text from its offset to the next."""
-    powers, inverses = _powers(int(offsets[-1]))
-    totals = np.zeros(len(values) + 1, np.uint64)
-    np.cumsum(values * powers.take(offsets[:-1]), out=totals[1:])
-    return (totals[ends] - totals[starts]) * inverses[offsets[starts]]
+def span_hashes(codes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """uint64, and 0 for no text. Even the first code is scrambled, so a small number may be added."""
+    powers, inverses = _powers(len(codes))
+    return _totals(codes * powers[1 : len(codes) + 1], starts, ends) * inverses.take(starts)
+
+
+def _totals(terms: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    running = np.zeros(len(terms) + 1, np.uint64)
+    np.cumsum(terms, out=running[1:])
+    return running.take(ends) - running.take(starts)
 
 
 def hashes(strings: pa.Array) -> np.ndarray:
