@@ -4,7 +4,6 @@ import logging
 import multiprocessing
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -18,6 +17,7 @@ from typevec.jobs.sizing import Pace, Room, Watch, places
 from typevec.jobs.task import Task, Worker
 from typevec.runtime.devices import choose_device
 from typevec.support.processes import become_worker, usable_cores
+from typevec.support.threads import in_order
 
 log = logging.getLogger(__name__)
 
@@ -129,21 +129,20 @@ def _in_order(
     pool: Executor, run: Callable[[Shard], None], shards: Iterable[Shard], ahead: int
 ) -> Iterator[Shard]:
     """In order, so that the bad row that stops a job is always its first."""
-    running: deque[tuple[Shard, Future[None] | None]] = deque()
 
-    def oldest() -> Shard:
-        shard, future = running.popleft()
-        if future:
-            future.result()
-        return shard
+    def start(shard: Shard) -> Future[Shard]:
+        if shard.records is not None:
+            return pool.submit(_finished, run, shard)
+        earlier: Future[Shard] = Future()
+        earlier.set_result(shard)
+        return earlier
 
-    for shard in shards:
-        future = None if shard.records is None else pool.submit(run, shard)
-        running.append((replace(shard, records=None), future))
-        while len(running) > ahead or (running and (not running[0][1] or running[0][1].done())):
-            yield oldest()
-    while running:
-        yield oldest()
+    return in_order(map(start, shards), ahead)
+
+
+def _finished(run: Callable[[Shard], None], shard: Shard) -> Shard:
+    run(shard)
+    return replace(shard, records=None)
 
 
 class Resident:

@@ -10,7 +10,7 @@ from rapidfuzz.distance import Indel, LCSseq, Postfix, Prefix
 from typevec.names.columns import Names
 from typevec.names.strings import objects
 from typevec.names.words import Kind, prefix_of
-from typevec.support.arrays import bounds_of, distinct, greatest, matching, places, ranges
+from typevec.support.arrays import bounds_of, greatest, matching, places, ranges
 
 _NEAR = 0.7  # the least likeness of two spellings of one word
 
@@ -76,7 +76,7 @@ def _compare_words(
     for ends in vocabulary.ends:
         may_fit |= ends[a] == ends[b]
     at, other_at = at[may_fit], other_at[may_fit]
-    both, which = distinct(((a << 32) + b)[may_fit])
+    both, which = np.unique(((a << 32) + b)[may_fit], return_inverse=True)
     a, b = both >> 32, both & 0xFFFFFFFF
     texts = [objects(vocabulary.words.strings.take(own)) for own in (a, b)]
     shared, start, end = (

@@ -184,7 +184,7 @@ def cosines(
     features: Features, rarities: np.ndarray, first: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
     """Of each pair's trigrams and of its words, by TF-IDF: [2, pairs]."""
-    both, which = distinct((first.astype(np.int64) << 32) + second)
+    both, which = np.unique((first.astype(np.int64) << 32) + second, return_inverse=True)
     counts, is_word = features.counts, features.ids & WHOLE_WORD
     squares = (rarities.astype(float) ** 2 * np.array([1 - is_word, is_word])).T.copy()
     products = counts[both >> 32].multiply(counts[both & 0xFFFFFFFF])

@@ -60,7 +60,7 @@ class TextTokenizer:
         self.template = _template(plain)
         unknown = getattr(plain.model, "unk_token", None) or "<unk>"
         self.unknown_id: int = plain.token_to_id(unknown) or self.template.closing[-1]
-        self._lower, self._normalizer = False, None
+        self._normalizer = None
         # BERT's normaliser takes a third of the time, and all it does to simple text is to lower it.
         if (
             isinstance(plain.model, models.WordPiece)
@@ -68,8 +68,7 @@ class TextTokenizer:
             and isinstance(plain.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
             and all(token.special for token in plain.get_added_tokens_decoder().values())
         ):
-            self._lower, self._normalizer = plain.normalizer.lowercase, plain.normalizer
-            plain.normalizer = None
+            self._normalizer, plain.normalizer = plain.normalizer, None
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._encode(texts, offsets=False)]
@@ -110,7 +109,7 @@ class TextTokenizer:
         if not simple:
             for text in texts:
                 refuse_surrogates(text)
-        elif self._lower:
+        elif self._normalizer and self._normalizer.lowercase:
             texts = [text.lower() for text in texts]
         tokenizer = self._simple if simple else self._general
         if len(texts) == 1:  # waking the library's threads would take longer

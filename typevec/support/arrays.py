@@ -69,9 +69,7 @@ def ranks(group: np.ndarray, merit: np.ndarray) -> np.ndarray:
 
 
 def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct numbers, and each one's place among those."""
-    if values.dtype != np.uint32:
-        return np.unique(values, return_inverse=True)
+    """Of uint32 values: the sorted distinct ones, and each one's place among those."""
     # With its place in its lower half, a number sorts several times faster than by `argsort`.
     packed = (values.astype(np.uint64) << np.uint64(32)) + np.arange(len(values), dtype=np.uint64)
     packed.sort()

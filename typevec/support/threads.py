@@ -17,17 +17,23 @@ def mapped(work: Callable[[T], R], values: Iterable[T], threads: int) -> Iterato
     if len(head) < 2:
         yield from map(work, chain(head, rest))
         return
-    running: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(threads, "typevec-link")
     try:
-        for value in chain((head.pop(0) for _ in range(2)), rest):
-            running.append(pool.submit(work, value))
-            while len(running) > threads or (running and running[0].done()):
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        values = chain((head.pop(0) for _ in range(2)), rest)
+        yield from in_order((pool.submit(work, value) for value in values), threads)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_order(started: Iterable[Future[R]], ahead: int) -> Iterator[R]:
+    """Their results. No more is started while over `ahead` are waiting to be given out."""
+    running: deque[Future[R]] = deque()
+    for future in started:
+        running.append(future)
+        while len(running) > ahead or (running and running[0].done()):
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 class computed_once(cached_property[T]):
